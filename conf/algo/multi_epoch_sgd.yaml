@@ -1,0 +1,8 @@
+_target_: torchlin.algorithms.MultiEpochSGD
+lr: 0.25/trace # the step η: a number, or a multiple of 1/trace or 1/gram
+epochs: 5
+order: reshuffle # fixed, replacement, or your module.function
+schedule: restart # paper, restart, constant, linear, cosine, inverse_epoch, or your module.function
+batch_size: 1 # a number, or a multiple of n
+average_last: 0.0 # the share of final iterates to average
+block: null # take this many steps at once by a triangular solve, without autograd

@@ -1,0 +1,21 @@
+"""A PyTorch testbed for the paper "Risk Comparisons in Linear Regression"."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torchlin.settings import SettingError
+
+if TYPE_CHECKING:
+    from torchlin.api import run
+    from torchlin.results import Result, Study, load
+
+__all__ = ["Result", "SettingError", "Study", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only when it is needed, so that --help and typos are answered at once."""
+    if name in __all__:
+        return getattr(import_module("torchlin.api" if name == "run" else "torchlin.results"), name)
+    if name in ("algorithms", "data", "optim", "problems"):
+        return import_module(f"torchlin.{name}")
+    raise AttributeError(f"module 'torchlin' has no attribute {name!r}")

@@ -1,0 +1,81 @@
+"""Any torch optimizer and scheduler."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import optim
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
+from torchlin.algorithms.sgd import batches
+from torchlin.data.batches import Order
+from torchlin.data.modes import Needs
+from torchlin.settings import SettingError, choice
+
+# These update each entry by its own gradient alone, so trials can share one parameter.
+_ROTATING = (optim.SGD, optim.ASGD)
+_AXIS_ALIGNED = (optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam, optim.Adagrad)
+_AXIS_ALIGNED += (optim.Adadelta, optim.RMSprop, optim.Rprop)  # type: ignore[assignment]
+
+
+def _class(factory: Any) -> Any:
+    return factory.func if isinstance(factory, partial) else factory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Torch:
+    """`optimizer(params)` and `scheduler(optimizer)`, which are classes or partials of them.
+
+    A partial's `lr` may be a step such as '0.5/trace'. `needs='span'` declares that the optimizer commutes
+    with rotations of the coordinates, and so may be given rotated data.
+    """
+
+    optimizer: Callable[..., optim.Optimizer] = optim.SGD
+    scheduler: Callable[..., LRScheduler] | None = None
+    epochs: int = 100
+    batch_size: int | str = "n"
+    order: str | Order = "fixed"
+    needs: Needs = "literal"
+
+    def __post_init__(self) -> None:
+        batches(10**100, self.batch_size, self.epochs, self.order)
+        choice("algo.needs", self.needs, ("literal", "span"))
+        for key, factory in (("optimizer", self.optimizer), ("scheduler", self.scheduler or LRScheduler)):
+            if not callable(factory):
+                raise SettingError(f"algo.{key}={factory} names no class. Set ++algo.{key}._target_=module.Class.")
+        if self._lr() is not None:
+            parse_step("algo.optimizer.lr", self._lr())
+        if self.needs == "span" and _class(self.optimizer) in (*_AXIS_ALIGNED, optim.Adafactor):
+            name = _class(self.optimizer).__name__
+            raise SettingError(f"algo.needs=span is false of {name}, which follows the axes. Use algo.needs=literal.")
+
+    def _lr(self) -> float | str | None:
+        return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
+
+    def plan(self, scales: Scales) -> Plan:
+        rows, optimizer, lr = batches(scales.n, self.batch_size, self.epochs, self.order), self.optimizer, self._lr()
+        if lr is not None:
+            optimizer = partial(optimizer, lr=scales.step(lr))
+        scheduler = _class(self.scheduler)
+        known = [getattr(part, "__module__", "").startswith(("torch.", "torchlin.")) for part in (_class(optimizer), scheduler)]
+        if known[0]:  # Torch checks its arguments only when it is built.
+            try:
+                built = optimizer([torch.zeros(1, 1, requires_grad=True)])
+                if self.scheduler and known[1]:
+                    self.scheduler(built)
+            except (ValueError, TypeError) as error:
+                raise SettingError(f"algo.optimizer or algo.scheduler refuses its settings: {error}") from None
+        by_step_alone = scheduler is None or (known[1] and scheduler is not ReduceLROnPlateau)
+        lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
+        time = scales.step(lr) * rows.steps if lr is not None else math.nan
+        return Plan(Loop(optimizer, rows, self.scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
+
+    def knob(self, scales: Scales) -> Knob:
+        """The stopping time. Training is slow, so the grid grows only to 16 times `epochs`."""
+        epochs = max(int(self.epochs), 1)
+        full_batch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch == 1
+        return Knob("epochs", 1, epochs, (1, 16 * epochs), integer=True, path=full_batch)

@@ -1,0 +1,56 @@
+"""Ridge regression."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from torchlin.algorithms.plan import Knob, Loop, Plan, Scales
+from torchlin.data.batches import Batches
+from torchlin.data.modes import Needs
+from torchlin.optim import RidgeCG
+from torchlin.settings import SettingError, real
+from torchlin.theory import bounds, contours
+from torchlin.theory.forms import Filter
+
+
+def _plan(penalty: float, scales: Scales) -> Plan:
+    if penalty < 0 and penalty <= -scales.gram_min:
+        raise SettingError(
+            f"algo.penalty={penalty:g} makes the loss non-convex on the rows' span. "
+            f"Keep it above {-scales.gram_min:.6g}, the tightest limit among these trials."
+        )
+    rank = int(min(scales.n, scales.d))
+    optimizer = partial(RidgeCG, penalty=penalty, rank=rank, lanes=True)
+    return Plan(
+        Loop(optimizer, Batches(scales.n, scales.n, epochs=rank), lanes=True, solver=True, in_span=penalty < 0),
+        Filter(lambda mu, t: (1 / (mu + penalty)).expand(len(t), -1), poles=partial(contours.ridge, penalty=penalty)),
+        {bound.__name__: partial(bound, penalty=penalty) for bound in (bounds.ridge_upper, bounds.ridge_lower)},
+        penalty,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge:
+    """The minimiser of ‖Xw − y‖²/n + λ‖w‖² on the rows' span, with λ = `penalty`."""
+
+    penalty: float = 1e-3
+    needs: ClassVar[Needs] = "span"
+
+    def __post_init__(self) -> None:
+        real("algo.penalty", self.penalty, low=-1e100)
+
+    def plan(self, scales: Scales) -> Plan:
+        return _plan(float(self.penalty), scales)
+
+    def knob(self, scales: Scales) -> Knob | None:
+        return Knob("penalty", scales.trace / (4 * scales.n), scales.trace)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OLS(Ridge):
+    """Least squares, of least norm: ridge with no penalty, and nothing to tune."""
+
+    penalty: float = 0.0
+
+    def knob(self, scales: Scales) -> None:
+        return None

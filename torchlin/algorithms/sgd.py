@@ -1,0 +1,114 @@
+"""Stochastic gradient descent: the paper's single pass, and many."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch.optim.lr_scheduler import LambdaLR
+
+from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
+from torchlin.algorithms.schedules import SCHEDULES, Schedule
+from torchlin.data.batches import ORDERS, Batches, Order
+from torchlin.data.modes import Needs
+from torchlin.optim.halving import HalvingLR, halving
+from torchlin.settings import SettingError, count, function, real, whole
+from torchlin.theory import bounds
+from torchlin.theory.forms import Visits
+
+
+def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> Batches:
+    size = count("algo.batch_size", batch_size, n)
+    if size > n:
+        raise SettingError(f"algo.batch_size={batch_size} is larger than n={n}. Give at most n.")
+    return Batches(n, size, whole("algo.epochs", epochs, low=0), function("algo.order", order, ORDERS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stochastic:
+    lr: float | str = "0.25/trace"
+    block: int | None = None
+
+    def __post_init__(self) -> None:
+        parse_step("algo.lr", self.lr)
+        self._block()
+
+    def _block(self) -> int | None:
+        return None if self.block is None else whole("algo.block", self.block, high=4096)
+
+    def knob(self, scales: Scales) -> Knob:
+        """Up to the paper's limit on the step."""
+        return Knob("lr", min(1 / scales.n, 0.025), 0.25, (1e-100, 0.25), unit="/trace")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(_Stochastic):
+    """One pass, with the step η/2^⌊s/N⌋ at row s, where N = n/log n. The estimate is the last iterate."""
+
+    needs: ClassVar[Needs] = "rows"
+
+    def plan(self, scales: Scales) -> Plan:
+        n, lr, rows = scales.n, scales.step(self.lr), Batches(scales.n, size=1, epochs=1)
+        scheduler = partial(HalvingLR, total_steps=n)
+        return Plan(
+            Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, lanes=True, block=self._block()),
+            Visits(rows, lambda step: lr * halving(step, n), monotone=True),
+            {bound.__name__: partial(bound, lr=lr) for bound in (bounds.sgd_upper, bounds.sgd_lower)},
+            math.log(n) / (lr * n),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiEpochSGD(_Stochastic):
+    """SGD over a stored sample. The estimate is the mean of the last `average_last` share of the iterates."""
+
+    epochs: int = 5
+    order: str | Order = "reshuffle"
+    schedule: str | Schedule = "restart"
+    batch_size: int | str = 1
+    average_last: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._batches(10**100)
+        function("algo.schedule", self.schedule, SCHEDULES)
+        real("algo.average_last", self.average_last, high=1)
+
+    def _batches(self, n: int) -> Batches:
+        return batches(n, self.batch_size, self.epochs, self.order)
+
+    @property
+    def needs(self) -> Needs:
+        return "rows" if self._batches(10**100).one_pass else "span"
+
+    def plan(self, scales: Scales) -> Plan:
+        lr, rows = scales.step(self.lr), self._batches(scales.n)
+        schedule, total, per_epoch = function("algo.schedule", self.schedule, SCHEDULES), rows.steps, rows.per_epoch
+
+        def factor(step: int) -> float:
+            value = float(schedule(min(step, total), total, per_epoch)) if total else 1.0
+            if not 0 <= value < math.inf:
+                raise SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
+            return value
+
+        averaged = math.ceil(Fraction(str(self.average_last)) * total)
+        after = total - averaged if averaged else None
+        in_stages = self.schedule in ("paper", "constant", "inverse_epoch") or (self.schedule, rows.epochs) == ("restart", 1)
+        form = Visits(rows, lambda step: lr * factor(step), in_stages, after)
+        scheduler = partial(LambdaLR, lr_lambda=lambda done: factor(done + 1))
+        loop = Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, after, lanes=True, block=self._block())
+        # The steps' sum, by the midpoint rule if there are many.
+        points = min(total, 4096)
+        time = sum(form.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
+        return Plan(loop, form, regularisation=1 / time if time else math.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TailSGD(MultiEpochSGD):
+    """One pass with a constant step, averaged over its second half."""
+
+    epochs: int = 1
+    schedule: str | Schedule = "constant"
+    average_last: float = 0.5

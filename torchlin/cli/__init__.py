@@ -1,0 +1,1 @@
+"""Hydra in, typed objects out. The only code that sees a DictConfig."""

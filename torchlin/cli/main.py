@@ -1,0 +1,99 @@
+"""The entry point. It imports torch only once the command line has been understood."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from torchlin.cli import mistakes, resume, sweep
+from torchlin.cli.signals import Terminated, interruptible
+
+
+def _settings(config: DictConfig) -> dict[str, Any]:
+    """The job's config as plain values, with what a replay needs to know of the command."""
+    context = HydraConfig.get()
+    settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    mistakes.check_keys(settings, context.overrides.task)
+    study = settings["study"]
+    if study and isinstance(study.get("algos"), str):
+        study["algos"] = [study["algos"]]
+    if study and isinstance(study.get("algos"), list):
+        algos = {str(name): hydra.compose(overrides=[f"+algo={name}"]).algo for name in study["algos"]}
+        settings["algos"] = {name: OmegaConf.to_container(algo, resolve=True) for name, algo in algos.items()}
+    return settings | {"command": _command()}
+
+
+def _command() -> dict[str, Any]:
+    context = HydraConfig.get()
+    return {
+        "overrides": [word for word in context.overrides.task if not word.startswith(("out=", "resume="))],
+        "choices": {group: context.runtime.choices.get(group) for group in mistakes.GROUPS},
+        "paths": [context.runtime.cwd]
+        + [source.path for source in context.runtime.config_sources if source.provider == "command-line"],
+    }
+
+
+def execute(settings: dict[str, Any], resuming: bool) -> None:
+    # Python's default would sweep the heap hundreds of times while torch is imported.
+    gc.set_threshold(100_000)
+    sys.path += [path for path in settings.get("command", {}).get("paths", []) if path not in sys.path]
+    from torchlin.cli import task
+
+    task.execute(settings, resuming)
+
+
+@hydra.main(config_path=str(mistakes.CONF), config_name="config", version_base="1.3")
+def _job(config: DictConfig) -> None:
+    if HydraConfig.get().mode != RunMode.MULTIRUN:
+        execute(_settings(config), resuming=False)
+        return
+    # The sweep has claimed this folder, so whatever is in it is this job's own earlier attempt.
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    with interruptible(), sweep.contained(folder, _command()):
+        if saved := resume.replayable(folder):
+            resume.replay(saved, folder, execute)
+        else:
+            execute(_settings(config) | {"out": str(folder)}, resuming=True)
+
+
+def _dispatch() -> int:
+    arguments = get_args_parser().parse_intermixed_args()
+    if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):
+        saved, folder, launcher = request
+        if saved["kind"] != "sweep":
+            resume.replay(saved, folder, execute)
+            return 0
+        quoted = str(folder).replace("'", r"\'")
+        sys.argv[1:] = [*saved["arguments"], *launcher, f"out='{quoted}'", "resume=true"]
+        arguments = get_args_parser().parse_intermixed_args()
+    if arguments.config_dir:
+        mistakes.check_config_dir(Path(arguments.config_dir))
+    sys.argv[1:] = sweep.flags_first(sys.argv[1:], arguments.overrides)
+    with sweep.concluded() as outcome:
+        _job()
+    return outcome.code
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we choose what to show.
+    OmegaConf.register_new_resolver("absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True)
+    try:
+        with interruptible():
+            code = _dispatch()
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
+        code = 143 if isinstance(interruption, Terminated) else 130
+    except Exception as error:
+        if not (message := mistakes.explain(error)):
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        code = 1
+    gc.freeze()  # Nothing is left to close, and collecting torch's modules takes a second.
+    sys.exit(code)

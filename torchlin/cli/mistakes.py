@@ -1,0 +1,130 @@
+"""Config mistakes that Hydra lets through, and its errors in one line."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from torchlin.settings import SettingError, choice, flag, known_keys, suggest
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
+GROUPS = ("algo", "problem", "study")
+
+
+def _yaml(path: Path) -> dict[str, Any]:
+    content = yaml.safe_load(path.read_text(encoding="utf-8"))
+    return {key: value for key, value in content.items() if key not in ("defaults", "hydra", "_target_")}
+
+
+def _dotted(config: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in config.items():
+        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [prefix + key]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
+    """Refuse `+lr=0.1` and the like, which Hydra accepts and nothing would read."""
+    known = [*GROUPS, *_yaml(CONF / "config.yaml")]
+    known_keys("", settings, known)
+    if missing := set(known) - set(settings) - {"study"}:
+        raise SettingError(f"The key {min(missing)} has been deleted, and is needed. Give it a value.")
+    flag("resume", settings["resume"])
+    if settings["out"] in (None, ""):
+        raise SettingError("out is empty. Give a folder, or leave the key out for a new one under outputs/.")
+    if settings.get("study") is None:
+        settings["study"] = None  # type: ignore[index]
+        return
+    known_keys("study.", settings["study"], settings["study"] if isinstance(settings["study"], dict) else ())
+    name = str(settings["study"].get("_target_")).rpartition(".")[2].lower()
+    unused = {"compare": ("algo", "export", "log"), "rates": ("algo", "export", "log", "n")}.get(name)
+    for key in map(key_of, overrides):
+        group = key.partition(".")[0]
+        used = group not in unused if unused else group in ("study", "out", "resume", *["seed"] * (name == "paper"))
+        if not used and group in known:
+            remedies = {"algo": "Use study.algos=[...] and +study.set.<algo>.<key>=", "n": "Use study.n=[...]"}
+            remedy = remedies.get(group, "Leave it out") if unused else "Leave it out"
+            raise SettingError(f"study={name} would ignore the key {key}. {remedy}.")
+
+
+def check_config_dir(folder: Path) -> None:
+    if not folder.is_dir():
+        raise SettingError(f"--config-dir {folder} is not a folder. Give the one that holds algo/ or problem/.")
+    for path in folder.glob("*/*.yaml") if folder.resolve() != CONF.resolve() else ():
+        if (CONF / path.relative_to(folder)).exists():
+            raise SettingError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
+    named = set(re.findall(r"[\w-]+", " ".join(sys.argv[1:])))
+    for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")):
+        if path.stem not in named:
+            continue
+        try:
+            text = path.read_text(encoding="utf-8")
+            content = yaml.safe_load(text)
+        except UnicodeDecodeError:
+            raise SettingError(f"{path} is not UTF-8 text. Save it in UTF-8.") from None
+        except yaml.YAMLError as error:
+            raise SettingError(f"{path} is not valid YAML: {_one_line(error)}") from None
+        if text.startswith("\ufeff") and "@package" in text:
+            raise SettingError(f"{path} starts with a BOM, which hides its @package line. Save it without one.")
+        if not isinstance(content, dict):
+            raise SettingError(f"{path} holds no keys. Write lines such as `lr: 0.1`, with the space.")
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(str(error).split("See https://")[0].split("full_key:")[0].split())
+
+
+def _unknown_key(key: str) -> str:
+    """Hydra's own remedy, a +, would hide a typo."""
+    group, given = key.partition(".")[0], dict(word.partition("=")[::2] for word in sys.argv[1:])
+    if key.startswith(("algo.optimizer.", "algo.scheduler.", "study.set.", "study.grid.", "hydra.")):
+        return f"The key {key} is not in the config. To add it, write ++{key}=…"
+    if group not in GROUPS:
+        options = [*GROUPS, *_dotted(_yaml(CONF / "config.yaml"))]
+        owners = [f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in (CONF / g).glob("*.yaml"))]
+        return f"The key {key} is unknown. " + (f"Did you mean {owners[0]}?" if owners else suggest(key, options))
+    name = given.get(group, {"algo": "gd", "problem": "spike"}.get(group))
+    if name is None:
+        return f"The key {key} needs a study. Add one such as study=compare."
+    path, keys = CONF / group / f"{name}.yaml", []
+    if not path.exists():
+        return f"{group}={name} has no key {key}. See its keys with {group}={name} --help."
+    for parent in yaml.safe_load(path.read_text(encoding="utf-8")).get("defaults", ["_self_"]):
+        keys += _dotted(_yaml(path if parent == "_self_" else path.with_stem(parent)), f"{group}.")
+    return f"{group}={name} has no key {key}. {suggest(key, dict.fromkeys(keys))}"
+
+
+def explain(error: Exception) -> str | None:
+    """One line for the user's mistakes and the machine's limits. None for a bug, which keeps its traceback."""
+    if isinstance(error, SettingError):
+        return str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        try:
+            choice(group, name, error.options)
+        except SettingError as refusal:
+            extra = {"joblib": "joblib", "submitit_slurm": "slurm"}.get(name)
+            return f"That launcher is not installed. Run pip install '.[{extra}]' in the clone." if extra else str(refusal)
+    if isinstance(error, OverrideParseException):
+        return f"{error.override} doesn't parse. Write key=value, and quote text with odd characters: \"key='a (1)'\"."
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no value. Give one: {error.full_key}=…"
+    if isinstance(error, HydraException):
+        if found := re.match(r"Could not override '([^']+)'", str(error)):
+            return _unknown_key(found[1])
+        if "Ambiguous value" in str(error):
+            return f"{str(error).splitlines()[0]}. Add -m for a sweep, or write a list as 'key=[a,b]'."
+        return _one_line(error)
+    if isinstance(error, OmegaConfBaseException | yaml.YAMLError):
+        return f"The config is not valid: {_one_line(error)}"
+    if isinstance(error, ValueError) and "Config group override must be" in str(error):
+        return _one_line(error)
+    return None

@@ -1,0 +1,77 @@
+"""resume=true: replay the saved config, and refuse a key that contradicts it."""
+
+import os
+from collections.abc import Callable, Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+
+from torchlin.cli.mistakes import GROUPS, key_of
+from torchlin.folder import COMPLETE, read_summary
+from torchlin.settings import SettingError
+
+
+def _same(given: Any, saved: Any) -> bool:
+    """Equal as settings: n=1e3 is n=1000."""
+    if isinstance(given, list) and isinstance(saved, list):
+        return len(given) == len(saved) and all(map(_same, given, saved))
+    try:
+        return given == saved or Decimal(str(given)) == Decimal(str(saved))
+    except InvalidOperation:
+        return False
+
+
+def _check(override: Override, saved: Mapping[str, Any]) -> None:
+    key, line = override.key_or_group, str(override.input_line)
+    earlier = {key_of(word): word for word in saved.get("arguments", ())}
+    if earlier.get(key) == line:
+        return
+    value: Any = saved["config"]
+    if key in GROUPS:
+        value = value.get("command", {}).get("choices", {}).get(key)
+    else:
+        for part in key.split("."):
+            value = value.get(part, "unset") if isinstance(value, Mapping) else "unset"
+    swept = "," in earlier.get(key, "") or "(" in earlier.get(key, "")
+    if swept or override.is_sweep_override() or override.is_delete() or not _same(override.value(), value):
+        was = earlier.get(key, f"{key}={value}")
+        raise SettingError(f"{line} contradicts the saved {was}. Leave {key} out to resume, or start a new run.")
+
+
+def requested(words: list[str]) -> tuple[dict[str, Any], Path, list[str]] | None:
+    """If the command asks to resume: the saved summary, its folder, and the keys that are Hydra's own."""
+    overrides = {override.key_or_group: override for override in OverridesParser.create().parse_overrides(words)}
+    if "resume" not in overrides or overrides.pop("resume").value() is not True:
+        return None
+    if "out" not in overrides:
+        raise SettingError("resume=true needs the folder to continue. Add out=FOLDER.")
+    folder = Path(str(overrides.pop("out").value())).expanduser().absolute()
+    if not (folder / "summary.json").exists():
+        raise SettingError(f"out={folder} holds nothing to resume. Check the path, or leave out resume=true.")
+    saved = read_summary(folder)
+    hydra_keys = [key for key in overrides if key.startswith(("hydra.", "hydra/"))]
+    for key, override in overrides.items():
+        if key not in (*hydra_keys, "study.jobs"):
+            _check(override, saved)
+    if "study.jobs" in overrides and saved["kind"] == "study":
+        saved["config"]["study"]["jobs"] = overrides["study.jobs"].value()
+    started_in = saved["config"].get("command", {}).get("paths", ["."])[0]
+    if Path(started_in).is_dir():
+        os.chdir(started_in)  # Where its relative paths lead from.
+    return saved, folder, [str(overrides[key].input_line) for key in hydra_keys]
+
+
+def replayable(folder: Path) -> dict[str, Any] | None:
+    """The summary of an earlier attempt that got as far as saving its config."""
+    saved = read_summary(folder) if (folder / "summary.json").exists() else None
+    return saved if saved and "problem" in saved["config"] else None
+
+
+def replay(saved: Mapping[str, Any], folder: Path, execute: Callable[[dict[str, Any], bool], None]) -> None:
+    if saved["status"] in COMPLETE:
+        print(f"{folder} is complete already, with the status {saved['status']}.")
+    else:
+        execute(saved["config"] | {"out": str(folder)}, True)

@@ -1,0 +1,142 @@
+"""Choosing a data mode, and drawing samples in it."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+
+from torchlin import memory
+from torchlin.data import streams
+from torchlin.data.columns import TILE_WIDTH, Columns, literal, reduced
+from torchlin.data.fold import fold
+from torchlin.data.sample import Flowing, Held, Sample
+from torchlin.problems import Spectrum
+from torchlin.settings import SettingError, brief, choice, whole
+
+Needs = Literal["rows", "span", "literal"]
+NEEDS: tuple[Needs, ...] = ("rows", "span", "literal")  # From the least demanding to the most.
+MODES = ("auto", "dense", "streamed", "reduced")
+MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A way to draw the samples of one problem at one n."""
+
+    columns: Columns
+    mode: str
+    design: str
+    held: bool
+
+    @property
+    def folded(self) -> bool:
+        return self.mode == "streamed" and self.held and self.columns.width > 3 * self.columns.n
+
+    @property
+    def width(self) -> int:
+        return 3 * self.columns.n if self.folded else self.columns.width
+
+    @property
+    def lane_bytes(self) -> float:
+        """The memory for one trial's data and a few copies of its weights."""
+        rows = self.columns.n if self.held else 2 * self.columns.tile_height
+        return 8.0 * (rows + 8) * (self.width + 2) + self.folded * 8.0 * rows * (TILE_WIDTH + 8 * rows)
+
+    @property
+    def meaning(self) -> str:
+        d, width = brief(self.columns.spectrum.d), brief(self.width)
+        if self.mode == "reduced":
+            law = "the same distribution of curves" if self.columns.exact else "a two-moment approximation of the tail"
+            return f"{width} rotated columns stand for d = {d}, with {law}"
+        left_out = f" (the {brief(self.columns.width)} above 1e-150·λ₁)" * (self.columns.width < self.columns.spectrum.d)
+        how = f"folded into {width}" if self.folded else "held whole" if self.held else "drawn as rows are needed"
+        return f"the literal d = {d} columns{left_out}, {how}"
+
+    def _noisy(self, signal: torch.Tensor, seed: int, trials: range, start: int) -> torch.Tensor:
+        noise = np.stack([streams.noise(seed, trial, start, start + signal.shape[1]) for trial in trials])
+        return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
+
+    def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> Held:
+        rows = np.empty((len(trials), stop - start, self.width))
+        w_star = torch.from_numpy(self.columns.coordinates[1])
+
+        def fill(lane: int) -> None:
+            self.columns.fill(rows[lane], self.design, seed, trials[lane], start)
+
+        # NumPy's generators release the GIL, which pays once tiles are large.
+        with ThreadPoolExecutor(torch.get_num_threads() if rows[0].size > 2**14 else 1) as pool:
+            list(pool.map(fill, range(len(trials))))
+        X = torch.from_numpy(rows)
+        signal = torch.stack([lane @ w_star for lane in X]).to(device)
+        return Held(X.to(device), self._noisy(signal, seed, trials, start) if noisy else signal)
+
+    def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
+        columns, n = self.columns, self.columns.n
+        sample = partial(Sample, n=n, seed=seed, trials=trials, noise_var=columns.spectrum.noise_var)
+        if self.folded:
+            lanes = [fold(columns, self.design, seed, trial, device) for trial in trials]
+            X, signal, lam, w_star, cross = (torch.stack(parts) for parts in zip(*lanes, strict=True))
+            data, floor = Held(X, self._noisy(signal, seed, trials, 0)), columns.spectrum.bands(2 * n).energy.sum()
+            return sample(data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross)
+
+        lam, w_star = (torch.from_numpy(part).to(device) for part in columns.coordinates)
+        sample = partial(sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy)
+        rows = partial(self._rows, seed, trials, device)
+        if not self.held:
+            return sample(*(Flowing(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
+        clean = rows(False, 0, n)
+        return sample(Held(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
+
+
+def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> Source:
+    """The source for `data.mode` and what the algorithm needs, or a refusal if it can't be drawn."""
+    choice("data.mode", mode, MODES)
+    choice("data.design", design, streams.KURTOSIS)
+    if mode == "reduced" and design != "gaussian":
+        raise SettingError(f"data.mode=reduced needs Gaussian data, not {design}. Use data.mode=streamed.")
+    if mode == "reduced" and needs == "literal":
+        raise SettingError(
+            "data.mode=reduced rotates the coordinates, and this algorithm or export=true needs the true "
+            "ones. Use data.mode=dense."
+        )
+    if n > 10**9:
+        raise SettingError(f"n={brief(n)} is more than the 1e9 rows that can be drawn. Use method=predict.")
+
+    columns = literal(spectrum, n)
+    if needs == "literal":
+        mode = "dense"
+    elif mode == "auto" and columns.width <= 4 * n:
+        mode = "streamed" if needs == "rows" else "dense"
+    elif mode == "auto":
+        mode = "reduced" if design == "gaussian" else "streamed"
+    if mode == "reduced":
+        columns = reduced(spectrum, n)
+    source = Source(columns, mode, design, held=needs != "rows" or mode == "dense")
+
+    what = f"data.mode={mode} at n={brief(n)} and d={brief(spectrum.d)}"
+    remedy = "Lower n or problem.d, or use method=predict."
+    if mode == "dense":
+        room = memory.limit() / 8 / 3  # Leave space for the algorithm.
+        remedy = f"At this n, problem.d={int(room / (n + 8))} would fit; with d = n², n={int(room ** (1 / 3)) - 3} would."
+        if needs != "literal":
+            remedy += " Or use data.mode=auto."
+    if mode != "reduced" and columns.width >= 1e100:
+        raise SettingError(f"{what} can't draw infinitely many columns. Give a finite problem.d. {remedy}")
+    memory.require(source.lane_bytes, what, remedy)
+    if n * columns.width > MAX_ENTRIES:
+        raise SettingError(f"{what} would draw more than {MAX_ENTRIES:g} numbers a trial. {remedy}")
+    return source
+
+
+def draw(
+    spectrum: Spectrum, n: int, mode: str = "dense", design: str = "gaussian", seed: int = 0, trials: range = range(1)
+) -> Sample:
+    """The samples that a run with these settings trains on, held in memory, one lane for each trial."""
+    source = choose(spectrum, whole("n", n), mode, design, "span")
+    memory.require(len(trials) * source.lane_bytes, f"{len(trials)} trials at once", "Draw fewer at a time.")
+    return source.draw(whole("seed", seed, 0, 2**64), trials)

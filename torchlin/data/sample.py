@@ -1,0 +1,94 @@
+"""A sample: the data that an algorithm sees, and the target that scores it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Data(Protocol):
+    """All that an algorithm sees. Trials lie side by side as lanes."""
+
+    def batch(self, rows: slice | Tensor = ...) -> tuple[Tensor, Tensor]:
+        """X (lanes, rows, columns) and y (lanes, rows), for a slice or for indices (lanes, rows)."""
+
+
+@dataclass(frozen=True)
+class Held:
+    X: Tensor
+    y: Tensor
+
+    def batch(self, rows: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+        if isinstance(rows, slice):
+            return self.X[:, rows], self.y[:, rows]
+        lanes = torch.arange(len(self.y), device=self.y.device)[:, None]
+        return self.X[lanes, rows], self.y[lanes, rows]
+
+
+@dataclass
+class Flowing:
+    """Rows drawn when they are asked for. Only the tiles of the latest request are in memory."""
+
+    draw: Callable[[int, int], Held]
+    n: int
+    tile_height: int
+    _start: int = 0
+    _tiles: Held | None = None
+
+    def batch(self, rows: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+        if not isinstance(rows, slice):
+            raise TypeError("Streamed rows come in order. An algorithm that picks rows needs 'span'.")
+        start, stop, _ = rows.indices(self.n)
+        if self._tiles is None or not self._start <= start < stop <= self._start + self._tiles.y.shape[1]:
+            self._start, self._tiles = start - start % self.tile_height, None
+            self._tiles = self.draw(self._start, min(self.n, stop + -stop % self.tile_height))
+        return self._tiles.batch(slice(start - self._start, stop - self._start))
+
+
+def outer(X: Tensor) -> Tensor:
+    """XXᵀ over the last two dimensions. Torch has no symmetric product, so compute one triangle of blocks."""
+    n = X.shape[-2]
+    out = X.new_empty(*X.shape[:-1], n)
+    size = max(128, -(-n // 8))
+    for top in range(0, n, size):
+        strip = X[..., top : top + size, :] @ X[..., top:, :].mT
+        out[..., top:, top : top + size] = strip.mT
+        out[..., top : top + size, top:] = strip
+    return out
+
+
+@dataclass(eq=False)
+class Sample:
+    """`data` for the algorithm, and `risk` for its weights. The other fields belong to torchlin."""
+
+    data: Data
+    noiseless: Data
+    n: int
+    seed: int
+    trials: range
+    noise_var: float
+    eigenvalues: Tensor  # (lanes, columns)
+    w_star: Tensor  # (columns,)
+    floor: float  # The energy that no column carries.
+    cross: Tensor | None = None  # Σw* in folded columns, which don't contain w*: (lanes, columns).
+    cache: dict[str, Any] = field(default_factory=dict)  # Factorisations, shared by all algorithms.
+
+    def risk(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
+        """The excess risk ‖w − w*‖²_Σ of weights (…, lanes, columns), or of one lane's (…, columns)."""
+        w = w.detach()
+        risk = (w - self.w_star).square_().mul_(self.eigenvalues[lane]).sum(-1) + self.floor
+        return risk if self.cross is None else (risk - 2 * (w * self.cross[lane]).sum(-1)).clamp_(min=0)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """The smaller of XXᵀ/n and XᵀX/n."""
+        X, _ = self.data.batch()
+        return outer(X if self.n <= X.shape[-1] else X.mT).div_(self.n)
+
+    @cached_property
+    def eigen(self) -> tuple[Tensor, Tensor]:
+        """The eigenvalues of `gram`, ascending, and its eigenvectors."""
+        return torch.linalg.eigh(self.gram)

@@ -1,0 +1,40 @@
+"""Random numbers that depend on their address alone, never on what was drawn before."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from torchlin.problems.spectrum import Array
+
+KURTOSIS = {"gaussian": 3.0, "rademacher": 1.0, "uniform": 1.8}  # The designs, with E z⁴.
+
+
+class Stream(IntEnum):
+    FEATURES = 0
+    NOISE = 1
+    ORDER = 2
+    BARTLETT = 3
+    OPTIMIZER = 4
+
+
+def generator(seed: int, trial: int, stream: Stream, *address: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(trial, stream, *address)))
+
+
+def entries(rng: np.random.Generator, design: str, rows: int, columns: int) -> Array:
+    """Independent entries of mean 0 and variance 1."""
+    if design == "gaussian":
+        return rng.standard_normal((rows, columns))
+    if design == "uniform":
+        return rng.uniform(-math.sqrt(3), math.sqrt(3), (rows, columns))
+    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-rows * columns // 8)), np.uint8), count=rows * columns)
+    return (2 * bits.view(np.int8) - 1).astype(float).reshape(rows, columns)
+
+
+def noise(seed: int, trial: int, start: int, stop: int) -> Array:
+    """Standard normal label noise for rows start … stop − 1, the same in every data mode."""
+    size = 1024
+    tiles = range(start // size, -(-stop // size))
+    drawn = [generator(seed, trial, Stream.NOISE, t).standard_normal(min(size, stop - t * size)) for t in tiles]
+    return np.concatenate(drawn)[start % size :]

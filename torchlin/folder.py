@@ -1,0 +1,159 @@
+"""An output folder: one owner at a time, atomic files, and a summary that is written last."""
+
+import fcntl
+import io
+import json
+import math
+import numbers
+import os
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from torchlin.settings import SettingError
+
+FORMAT = 1
+COMPLETE = ("finished", "diverged")
+_OURS = ("summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "results.csv", "report.html")
+_OURS += ("checkpoint.pt", "sample_0.npz", "figures", "multirun.yaml")  # type: ignore[assignment]
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values, with None for what is not finite."""
+    if isinstance(value, Mapping):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return strict(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def describe(value: Any) -> Any:
+    """Settings as JSON, in the shape of the YAML that builds them. Here inf is a setting, and is kept."""
+    if isinstance(value, Mapping):
+        return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, numbers.Real):
+        return strict(value) if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | Path):
+        return value and str(value)
+    if hasattr(value, "func") and hasattr(value, "keywords"):
+        return {"_target_": describe(value.func), "_partial_": True} | describe(value.keywords)
+    if hasattr(value, "__qualname__"):
+        module = value.__module__.split(".")
+        return ".".join([*(module[:2] if module[0] == "torchlin" else module), value.__qualname__])
+    fields = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+    return {"_target_": describe(type(value))} | (describe(fields) if hasattr(value, "__dataclass_fields__") else {})
+
+
+def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in ("torchlin", "torch", "numpy", "scipy"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    head = {"format": FORMAT, "kind": kind, "status": "running", "config": describe(config), "versions": versions}
+    return head | {"seconds": 0.0, "warnings": [], "files": {}}
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / "summary.json"
+    try:
+        summary = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingError(f"{path} can't be read: {error.strerror}. Give the folder of a run.") from None
+    except ValueError as error:
+        raise SettingError(f"{path} is truncated or damaged ({error}). Restore it, or run again.") from None
+    if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
+        raise SettingError(f"{path} was not written by torchlin. Give the folder of a run.")
+    if summary["format"] > FORMAT:
+        raise SettingError(f"{path} has the newer format {summary['format']}, not {FORMAT}. Upgrade torchlin.")
+    if missing := {"kind", "status", "config", "files"} - set(summary):
+        raise SettingError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Restore it, or run again.")
+    return summary
+
+
+def current_status(folder: Path, summary: Mapping[str, Any]) -> str:
+    """The summary's status, except that a run whose process was killed has been interrupted."""
+    if summary["status"] == "running":
+        with suppress(OSError), (folder / ".lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return "interrupted"
+    return summary["status"]
+
+
+class Folder:
+    """A folder that this process owns. The lock is the kernel's, so it ends with the process."""
+
+    def __init__(self, path: Path, summary: dict[str, Any], resume: bool = False) -> None:
+        self.path, self.summary = path, summary
+        if not resume:
+            self._refuse_if_used()
+        path.mkdir(parents=True, exist_ok=True)
+        self._lock = (path / ".lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise SettingError(f"out={path} is in use by a run that is going on. Choose another folder.") from None
+        if not resume:
+            self._refuse_if_used()
+        elif (path / "summary.json").exists():
+            self.summary = read_summary(path) | {"status": "running", "files": {}}
+            self.summary.pop("error", None)
+        self._started = time.monotonic() - self.summary["seconds"]
+
+    def _refuse_if_used(self) -> None:
+        for name in _OURS:
+            if (self.path / name).exists():
+                raise SettingError(
+                    f"out={self.path} already holds {name}. Choose another folder, or continue with resume=true."
+                )
+
+    def write(self, name: str, content: str | bytes | io.BytesIO, listed: bool = True) -> None:
+        """Replace a file all at once. The summary lists its size, by which `load` knows a truncated copy."""
+        data = content.getbuffer() if isinstance(content, io.BytesIO) else content
+        path = self.path / name
+        path.parent.mkdir(exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                size = file.write(data.encode() if isinstance(data, str) else data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        if listed:
+            self.summary["files"][name] = size
+
+    def write_table(self, name: str, table: Any) -> None:
+        self.write(name, table.astype(object).to_csv(index=False))  # Python prints floats faster than NumPy.
+
+    def save_summary(self, status: str = "running") -> None:
+        self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}
+        self.write("summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False)
+
+    def close(self) -> None:
+        self._lock.close()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Mark the folder as running, and as interrupted or failed if the body doesn't reach its end."""
+        try:
+            self.save_summary()
+            yield
+        except BaseException as error:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            if not interrupted:
+                self.summary["error"] = str(error) if isinstance(error, SettingError) else repr(error)
+            with suppress(OSError):  # On a full disk it stays `running`, which is not `finished` either.
+                self.save_summary("interrupted" if interrupted else "failed")
+            raise
+        finally:
+            self.close()

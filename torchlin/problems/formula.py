@@ -1,0 +1,122 @@
+"""A spectrum that is a smooth function of the index, so that d = 10⁸⁰ or ∞ costs nothing."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.settings import SettingError
+
+FAR = 1e100  # Sums are taken numerically up to this index, and in closed form beyond.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+
+
+class Decay(NamedTuple):
+    """A decreasing sequence, and its sum past FAR, which may be infinite."""
+
+    term: Callable[[Array], Array]
+    rest: float
+
+
+def power(p: float) -> Decay:
+    return Decay(lambda i: i**-p, FAR ** (1 - p) / (p - 1) if p > 1 else math.inf)
+
+
+def _integral(low: Array, high: Array) -> tuple[Array, Array]:
+    """Gauss–Legendre nodes and weights in log x, for each panel: (panels, 8)."""
+    half = np.log1p((high - low) / low)[..., None] / 2
+    x = low[..., None] * np.exp(half * (1 + _NODES))
+    return x, x * half * _WEIGHTS
+
+
+def _ends(start: ArrayLike, stop: ArrayLike) -> tuple[Array, Array]:
+    """What Euler–Maclaurin adds to the integral over (start + ½, stop + ½) to give the sum."""
+    start, stop = np.asarray(start), np.asarray(stop)
+    return np.stack([start, start + 1, stop, stop + 1], axis=-1), np.array([-1, 1, 1, -1]) / 24
+
+
+class Formula(Spectrum):
+    """The first `listed` terms of a sum are added one by one, and the rest integrated, to about 1e-10.
+
+    `panel` is the width in log i over which functions of λ count as smooth. The energies of the d kept
+    coordinates are scaled to sum to `signal`.
+    """
+
+    def __init__(
+        self,
+        eigenvalue: Decay,
+        energy: Decay,
+        d: float,
+        signal: float,
+        noise_var: float,
+        listed: int = 256,
+        panel: float = 0.5,
+    ) -> None:
+        for name, decay in (("trace", eigenvalue), ("signal", energy)):
+            if d == math.inf and decay.rest == math.inf:
+                raise SettingError(f"problem.d=inf makes the {name} infinite. Give a finite d or a faster decay.")
+        self.d, self.noise_var = d, noise_var
+        self._eigenvalue, self._energy, self._listed, self._panel = eigenvalue, energy, listed, panel
+        self._last = last = min(float(d), FAR)
+
+        sparse = np.floor(listed * 1.02 ** np.arange(1, math.log(max(last / listed, 1), 1.02)))
+        self.edges = np.unique(np.concatenate([np.arange(min(listed, last) + 1), sparse, [last]]))
+        cells = np.append(self._cell_trace(self.edges[:-1], self.edges[1:]), self._rest(eigenvalue))
+        self._after = np.cumsum(cells[::-1])[::-1]
+
+        x, weight = self._rule(0, last)
+        total = weight @ energy.term(x) + self._rest(energy)
+        self._scale, self.signal = signal / total, signal
+        if d < math.inf:
+            x, weight = self._rule(last, FAR)
+            cut = [weight @ decay.term(x) + decay.rest for decay in (eigenvalue, energy)]
+            self.truncated_trace, self.truncated_signal = (
+                float(lost / (lost + kept)) if lost < math.inf else 1.0
+                for lost, kept in zip(cut, (self.trace, total), strict=True)
+            )
+
+    def _rest(self, decay: Decay) -> float:
+        return decay.rest if self.d == math.inf else 0.0
+
+    def _rule(self, start: float, stop: float) -> tuple[Array, Array]:
+        """Nodes and weights for a sum over (start, stop]."""
+        if stop - start <= self._listed:
+            x = start + np.arange(1, max(stop - start, 0) + 1)
+            return x, np.ones_like(x)
+        head = np.arange(start + 1, self._listed + 1, dtype=float) if start < self._listed else np.empty(0)
+        start = max(start, self._listed)
+        length = math.log((stop + 0.5) / (start + 0.5))
+        # Narrow panels first: most of a steep sum lies at its start.
+        cuts = self._panel * np.concatenate([[0], 2.0 ** np.arange(-6, 0), np.arange(1, length / self._panel)])
+        cuts = np.append((start + 0.5) * np.exp(cuts[cuts < length]), stop + 0.5)
+        (x, weight), (ends, signs) = _integral(cuts[:-1], cuts[1:]), _ends(float(start), stop)
+        return np.concatenate([head, x.ravel(), ends]), np.concatenate([np.ones_like(head), weight.ravel(), signs])
+
+    def _cell_trace(self, start: Array, stop: Array) -> Array:
+        """Σλᵢ over each (start, stop], which lies between two neighbouring edges."""
+        term = self._eigenvalue.term
+        (x, weight), (ends, signs) = _integral(start + 0.5, stop + 0.5), _ends(np.maximum(start, 1), stop)
+        smooth = (weight * term(np.maximum(x, 1))).sum(-1) + term(np.maximum(ends, 1)) @ signs
+        return np.where(stop - start > 1, smooth, (stop - start) * term(np.maximum(stop, 1)))
+
+    def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:
+        i = np.asarray(i, dtype=float)
+        inside = i <= float(self.d)
+        return self._eigenvalue.term(i) * inside, self._scale * self._energy.term(i) * inside
+
+    def tail_trace(self, k: ArrayLike) -> Array:
+        index = np.minimum(np.asarray(k, dtype=float), self._last)
+        edge = np.searchsorted(self.edges, index)
+        return np.where(np.isinf(np.asarray(k, float)), 0, self._after[edge] + self._cell_trace(index, self.edges[edge]))
+
+    def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
+        x, m = self._rule(min(float(start), self._last), min(float(stop), self._last))
+        lam, e = self._eigenvalue.term(x), m * self._energy.term(x)
+        if start < stop == self.d == math.inf:
+            far = self._eigenvalue.term(np.array(FAR))
+            lam, e = np.append(lam, far), np.append(e, self._energy.rest)
+            m = np.append(m, self._eigenvalue.rest / far if far > 0 else FAR)
+        return Bands(lam, m, self._scale * e)

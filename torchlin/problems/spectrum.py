@@ -1,0 +1,110 @@
+"""What the rest of torchlin knows of a problem at one sample size."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+
+UNDERFLOW = 1e-290  # Smaller eigenvalues have lost their digits.
+
+
+class Bands(NamedTuple):
+    """Stands for a run of coordinates: Σ f(λᵢ) is Σ m f(λ), and Σ eᵢ f(λᵢ) is Σ e f(λ)."""
+
+    eigenvalue: Array
+    multiplicity: Array
+    energy: Array
+
+    def merged(self, groups: NDArray[np.intp]) -> "Bands":
+        """One flat band per group, which keeps its energy, Σλ and Σλ²."""
+        _, groups = np.unique(groups, return_inverse=True)
+        top = np.zeros(groups.max() + 1)
+        np.maximum.at(top, groups, self.eigenvalue)
+        scaled = np.divide(self.eigenvalue, top[groups], out=np.ones(len(groups)), where=top[groups] > 0)
+        first = np.bincount(groups, self.multiplicity * scaled)
+        second = np.bincount(groups, self.multiplicity * scaled**2)
+        return Bands(top * second / first, first**2 / second, np.bincount(groups, self.energy).astype(float))
+
+    def coarse(self, negligible: float) -> "Bands":
+        """Merge the eigenvalues below `negligible`, and close neighbours if thousands remain."""
+        small = self.eigenvalue <= max(negligible, UNDERFLOW)
+        groups = np.arange(len(small))
+        if np.count_nonzero(~small) > 4000:
+            height = -np.log(np.maximum(self.eigenvalue, UNDERFLOW) / self.eigenvalue.max())
+            groups = (height / max(height[~small].max() / 3000, 1e-9)).astype(np.intp)
+        return self.merged(np.where(small, groups.max() + 1, groups))
+
+
+class Spectrum(ABC):
+    """Eigenvalues λ₁ ≥ λ₂ ≥ … of Σ, with the energy eᵢ = λᵢw*ᵢ² of each coordinate.
+
+    Indices are floats, because d can be 10⁸⁰ or infinite. A range (start, stop] counts from 1.
+    """
+
+    d: float
+    noise_var: float
+    edges: Array  # Indices from 0 up, between which the spectrum is flat or changes little.
+    truncated_trace: float = 0.0
+    truncated_signal: float = 0.0
+
+    @abstractmethod
+    def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:
+        """λᵢ and eᵢ, which are 0 past d."""
+
+    @abstractmethod
+    def tail_trace(self, k: ArrayLike) -> Array:
+        """Σ_{i>k} λᵢ."""
+
+    @abstractmethod
+    def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
+        """The coordinates in (start, stop]."""
+
+    def eigenvalue(self, i: ArrayLike) -> Array:
+        return self.coordinates(i)[0]
+
+    @cached_property
+    def trace(self) -> float:
+        return float(self.tail_trace(0))
+
+    @cached_property
+    def signal(self) -> float:
+        return float(self.bands().energy.sum())
+
+    @cached_property
+    def assumption_3(self) -> float:
+        """The least σ_λ with τ Σ_{λᵢ<1/τ} λᵢ ≤ σ_λ #{λᵢ ≥ 1/τ} for every τ ≥ 1/λ₁.
+
+        With k eigenvalues counted, the left side is largest as 1/τ falls to λ_{k+1}.
+        """
+        k = self.edges[1:]
+        k = k[self.eigenvalue(k + 1) > UNDERFLOW]
+        return float(np.max(self.tail_trace(k) / (k * self.eigenvalue(k + 1)), initial=0))
+
+    def first_index(self, level: Callable[[Array], Array], ceiling: Array) -> Array:
+        """min{k ≥ 0: level(k) ≤ ceiling} for each ceiling, or d if there is none.
+
+        The levels of the theorems are not monotone, so scan the edges first and bisect only between two.
+        """
+        ceiling = ceiling * (1 + 1e-15)  # A tie such as 1/(ηt) = λ₁₀ must not turn on rounding.
+        edges = self.edges
+        found = np.searchsorted(-np.minimum.accumulate(level(edges)), -ceiling)
+        low, high = edges[np.maximum(found - 1, 0)], edges[np.minimum(found, len(edges) - 1)]
+        for _ in range(52):
+            wide = np.flatnonzero(high - low > 1)
+            if not len(wide):
+                break
+            middle = np.floor((low[wide] + high[wide]) / 2)
+            holds = level(middle) <= ceiling[wide]
+            high[wide[holds]], low[wide[~holds]] = middle[holds], middle[~holds]
+        return np.where(found < len(edges), high, float(self.d))
+
+
+class Problem(Protocol):
+    """Settings that are independent of n. A user's problem is any object of this shape."""
+
+    def at(self, n: int) -> Spectrum: ...

@@ -1,0 +1,123 @@
+"""The problems of the paper."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchlin.problems.formula import FAR, Decay, Formula, power
+from torchlin.problems.spectrum import UNDERFLOW, Spectrum
+from torchlin.problems.table import Table
+from torchlin.settings import SettingError, real, settle, whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Synthetic:
+    d: int | float | str = "auto"
+    signal: float = 1.0
+    noise_var: float = 1.0
+
+    def __post_init__(self) -> None:
+        real("problem.signal", self.signal)
+        real("problem.noise_var", self.noise_var)
+        if self.d in (math.inf, "inf"):
+            settle(self, d=math.inf)
+        elif self.d != "auto":
+            try:
+                settle(self, d=whole("problem.d", self.d))
+            except SettingError as error:
+                raise SettingError(f"{error} Or give auto, which is n², or inf.") from None
+
+    def _dimension(self, n: int) -> float:
+        return n * n if isinstance(self.d, str) else self.d
+
+    def _flat(self, n: int, eigenvalue: list[float], energy: list[float], multiplicity: list[float]) -> Table:
+        if self.d == math.inf:
+            raise SettingError("problem.d=inf is not defined for a flat spectrum. Give a finite d, or auto.")
+        table = Table(eigenvalue, energy, multiplicity, self.noise_var)
+        table.d = self._dimension(n)  # Floats have rounded the multiplicities.
+        return table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spike(_Synthetic):
+    """Theorem 4.2: one eigenvalue n^-α, which has all the energy, and d − 1 eigenvalues 1/d."""
+
+    alpha: float = 0.9
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real("problem.alpha", self.alpha, high=5)
+
+    def at(self, n: int) -> Spectrum:
+        d = self._dimension(n)
+        return self._flat(n, [float(n) ** -self.alpha, 1 / d], [self.signal, 0], [1, d - 1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Isotropic(_Synthetic):
+    """Σ = I, with equal energies."""
+
+    d: int | float | str = 100
+
+    def at(self, n: int) -> Spectrum:
+        d = self._dimension(n)
+        return self._flat(n, [1], [self.signal / d], [d])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowerLaw(_Synthetic):
+    """Section 5: λᵢ = i^-a, with energies ∝ i^-(1+2ar), a logarithm outside the (a, r) class."""
+
+    a: float = 2.0
+    r: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real("problem.a", self.a, high=20, strict=True)
+        real("problem.r", self.r, high=20)
+
+    def at(self, n: int) -> Spectrum:
+        energy, panel = power(1 + 2 * self.a * self.r), min(0.5, 2 / self.a)
+        return Formula(power(self.a), energy, self._dimension(n), self.signal, self.noise_var, panel=panel)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exponential(_Synthetic):
+    """Example 1: λᵢ = a^-i, with energies ∝ λᵢ^2r."""
+
+    a: float = 2.0
+    r: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real("problem.a", self.a, low=1.001, high=1e30)
+        real("problem.r", self.r, high=20)
+
+    def at(self, n: int) -> Spectrum:
+        rate = math.log(self.a)
+        eigenvalue = Decay(lambda i: self.a**-i, 0)
+        energy = Decay(lambda i: np.exp(-2 * self.r * rate * (i - 1)), 0 if self.r else math.inf)
+        listed = max(256, math.ceil(-math.log(UNDERFLOW) / rate))  # a^-i is not smooth in log i.
+        return Formula(eigenvalue, energy, self._dimension(n), self.signal, self.noise_var, listed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polylog(_Synthetic):
+    """Example 1: λᵢ = 1/(i logᵃ(i + 1)), with energies ∝ i^-b."""
+
+    a: float = 2.0
+    b: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real("problem.a", self.a, high=20)
+        real("problem.b", self.b, high=100)
+
+    def at(self, n: int) -> Spectrum:
+        rest = math.log(FAR) ** (1 - self.a) / (self.a - 1) if self.a > 1 else math.inf
+        eigenvalue = Decay(lambda i: 1 / (i * np.log1p(i) ** self.a), rest)
+        spectrum = Formula(eigenvalue, power(self.b), self._dimension(n), self.signal, self.noise_var)
+        if self.d == math.inf:
+            spectrum.assumption_3 = math.inf  # It grows like log k, past any index that we scan.
+        return spectrum

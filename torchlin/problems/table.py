@@ -1,0 +1,50 @@
+"""A spectrum that is listed."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.settings import SettingError, real
+
+
+class Table(Spectrum):
+    """Rows, in any order, that each stand for `multiplicity` coordinates of one eigenvalue and energy.
+
+    The energy is that of one coordinate, λw*². Rows with eigenvalue 0 affect nothing and are left out.
+    """
+
+    def __init__(
+        self, eigenvalue: ArrayLike, energy: ArrayLike, multiplicity: ArrayLike = 1, noise_var: float = 1.0
+    ) -> None:
+        given = (np.atleast_1d(np.asarray(column, dtype=float)) for column in (eigenvalue, energy, multiplicity))
+        rows = np.stack(np.broadcast_arrays(*given))
+        lam, e, m = rows
+        if rows.ndim != 2 or not ((rows >= 0) & (rows <= 1e100)).all() or (m % 1).any():
+            raise SettingError("A Table takes lists of numbers from 0 to 1e100, with whole multiplicities.")
+        if (e[lam == 0] > 0).any():
+            raise SettingError("A Table has energy where the eigenvalue is 0. Energy is λw*², so set it to 0.")
+        rows = rows[:, (lam > 0) & (m > 0)]
+        if not 1e-60 <= rows[0].max(initial=0) <= 1e60:
+            raise SettingError("The largest eigenvalue must be from 1e-60 to 1e60. Rescale the problem.")
+        self._eigenvalue, self._energy, self._multiplicity = rows[:, np.lexsort(-rows[::-1])]
+        self.noise_var = real("problem.noise_var", noise_var)
+        self.edges = np.concatenate([[0], np.cumsum(self._multiplicity)])
+        self.d = sum(map(int, self._multiplicity))
+        self._after = np.append(np.cumsum((self._eigenvalue * self._multiplicity)[::-1])[-2::-1], 0)
+
+    def _row(self, i: Array) -> np.ndarray:
+        return np.clip(np.searchsorted(self.edges, i) - 1, 0, len(self._energy) - 1)
+
+    def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:
+        i = np.asarray(i, dtype=float)
+        row, inside = self._row(i), i <= self.edges[-1]
+        return self._eigenvalue[row] * inside, self._energy[row] * inside
+
+    def tail_trace(self, k: ArrayLike) -> Array:
+        k = np.asarray(k, dtype=float)
+        row = self._row(k)
+        return self._after[row] + self._eigenvalue[row] * np.maximum(self.edges[row + 1] - k, 0)
+
+    def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
+        m = np.diff(np.clip(self.edges, float(start), float(stop)))
+        return Bands(self._eigenvalue[m > 0], m[m > 0], (self._energy * m)[m > 0])

@@ -1,0 +1,1 @@
+"""A run in its folder: logs, checkpoints and files, around the runner."""

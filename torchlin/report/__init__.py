@@ -1,0 +1,1 @@
+"""Results to TensorBoard, figures, tables and HTML. Computes no risk."""

@@ -1,0 +1,61 @@
+"""The runs under a folder, as one table."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torchlin.folder import current_status, read_summary
+from torchlin.report.tables import aligned, number
+from torchlin.settings import SettingError
+
+_LEADING = ["folder", "status", "risk", "risk_se", "best_risk", "best_step", "diverged_trials", "error", "overrides"]
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key == "_target_":
+            yield prefix[:-1], str(value).rpartition(".")[2]
+        elif value is not None and key not in ("out", "resume", "_partial_"):
+            yield prefix + key, str(value) if isinstance(value, list) else value
+
+
+def _row(folder: Path) -> dict[str, Any] | None:
+    try:
+        summary = read_summary(folder)
+    except SettingError as error:
+        return {"status": "failed", "error": str(error)}
+    if summary["kind"] == "sweep" or "collect" in str(summary["config"].get("study")).lower():
+        return None
+    config, risk = dict(summary["config"]), summary.get("risk", {})
+    command = config.pop("command", {})
+    config.pop("algos", None)
+    row = {
+        "status": current_status(folder, summary),
+        "risk": risk.get("final"),
+        "risk_se": risk.get("final_se"),
+        "best_risk": risk.get("best"),
+        "best_step": risk.get("best_step"),
+        "diverged_trials": summary.get("diverged_trials"),
+        "error": summary.get("error"),
+        "overrides": " ".join(command.get("overrides", ())),
+    }
+    return row | dict(_flat(config)) | {group: name for group, name in command.get("choices", {}).items() if name}
+
+
+def find_runs(root: Path) -> pd.DataFrame:
+    """One row for each run or study under `root`, failed ones too, with its settings as columns."""
+    folders = sorted((path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts])
+    rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
+    table = pd.DataFrame(rows)
+    return table.reindex(columns=list(dict.fromkeys([*_LEADING, *table.columns])))
+
+
+def runs_table(runs: pd.DataFrame) -> str:
+    rows = [["job", "status", "last risk", "keys", ""]]
+    for run in runs.fillna({"error": "", "overrides": ""}).to_dict("records"):
+        rows.append([Path(run["folder"]).name, run["status"], number(run["risk"], run["risk_se"]), run["overrides"], run["error"]])
+    return aligned(rows)

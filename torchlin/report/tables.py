@@ -1,0 +1,49 @@
+"""Results as text for the terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torchlin.results import Result
+from torchlin.settings import brief
+
+
+def number(value: Any, se: Any = None) -> str:
+    if value is None or value != value:
+        return "–"
+    return f"{value:.4g}" + (f" ± {se:.2g}" if se and se == se else "")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def name(settings: Mapping[str, Any]) -> str:
+    """Such as `Ridge(penalty=0.001)`."""
+    shown = {key: name(value) if isinstance(value, Mapping) else value for key, value in settings.items()}
+    keys = ", ".join(f"{key}={value}" for key, value in shown.items() if key[0] != "_" and value is not None)
+    return f"{str(settings.get('_target_')).rpartition('.')[2]}({keys})"
+
+
+def title(summary: Mapping[str, Any]) -> str:
+    config = summary["config"]
+    trials = f", trials={summary['trials']}" if summary["trials"] else ""
+    return f"{name(config['algo'])} on {name(config['problem'])}\nn={brief(config['n'])}{trials}, method={summary['method']}"
+
+
+def run_table(result: Result) -> str:
+    summary, risk = result.summary, result.summary["risk"]
+    rows = [["", "step", "value", "risk/bound", "applies"]]
+    last = ("last", result.curves["step"].iloc[-1], risk["final"], risk["final_se"], summary["bounds"])
+    best = ("best", risk["best_step"], risk["best"], risk.get("best_se"), summary.get("bounds_at_best"))
+    for which, step, value, se, bounds in [last] + [best] * (risk["best"] is not None):
+        rows.append([f"{which} excess risk", brief(step), number(value, se) if value is not None else summary["status"], "", ""])
+        for bound, at in bounds.items():
+            applies = "yes" if at["applies"] else f"no: {at['reason']}"
+            rows.append([f"  {bound}", "", number(at["value"]), number(at["risk_ratio"]), applies])
+    data = f"{summary['data_mode']}: " if summary["data_mode"] else ""
+    lines = [title(summary), f"data: {data}{summary['data_meaning']}"]
+    if cut := [f"{summary['problem'][key]:.2g} of the {key[10:]}" for key in ("truncated_trace", "truncated_signal") if summary["problem"][key]]:
+        lines.append(f"the cut at d leaves out {' and '.join(cut)}")
+    lines += ["", aligned(rows)]
+    return "\n".join(lines + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"]))

@@ -1,0 +1,1 @@
+"""One problem, one algorithm and one method, to curves."""

@@ -1,0 +1,19 @@
+"""What a method hands over as it goes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchlin.problems.spectrum import Array
+
+
+class Piece(NamedTuple):
+    """The next logged steps of a group of trials."""
+
+    reached: int  # The step that the method has come to.
+    columns: dict[str, Array]  # `risk` and others: (steps, lanes), or (steps, 1) if the lanes share it.
+    weights: Callable[[], Tensor] | None = None  # The estimate so far: (lanes, width).
+    state: Callable[[], dict[str, Any]] | None = None  # From which the method can go on, if it can.
+    final: bool = False  # All later steps would repeat the last.
+    warnings: Sequence[str] = ()

@@ -1,0 +1,124 @@
+"""Checks that settings apply to themselves, so that the command line and Python refuse the same input."""
+
+import difflib
+import importlib
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+
+class SettingError(ValueError):
+    """Input that torchlin refuses. The message names the key, the cause and a remedy."""
+
+
+def settle(settings: object, **values: object) -> None:
+    """Store checked values in a frozen dataclass."""
+    for name, value in values.items():
+        object.__setattr__(settings, name, value)
+
+
+def real(key: str, value: Any, low: float = 0, high: float = 1e100, *, strict: bool = False) -> float:
+    """A number in [low, high], or in (low, high] if strict."""
+    numeric = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (numeric and low <= value <= high) or (strict and value == low):
+        span = f"above {low:g} and at most {high:g}" if strict else f"from {low:g} to {high:g}"
+        raise SettingError(f"{key}={value} is not allowed. Give a number {span}.")
+    return float(value)
+
+
+def whole(key: str, value: Any, low: int = 1, high: int = 10**100) -> int:
+    """An integer in [low, high]. It is read as a decimal, because int(1e30) is not 10³⁰."""
+    try:
+        number = Decimal(str(value))
+        if number == number.to_integral_value() and low <= number <= high:
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise SettingError(f"{key}={value} is not allowed. Give a whole number from {low} to {high:g}.")
+
+
+def count(key: str, value: Any, n: int, low: int = 1) -> int:
+    """An integer, or a multiple of the sample size such as `8n`, rounded up."""
+    if not (isinstance(value, str) and value.endswith("n")):
+        return whole(key, value, low)
+    try:
+        factor = Decimal(value[:-1] or 1)
+        if 0 < factor <= 10**50:
+            numerator, denominator = factor.as_integer_ratio()
+            return -(-numerator * n // denominator)
+    except InvalidOperation:
+        pass
+    raise SettingError(f"{key}={value} is not allowed. Give a whole number, or a multiple of n such as 8n.")
+
+
+def flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise SettingError(f"{key}={value} is not allowed. Give true or false.")
+    return value
+
+
+def suggest(word: Any, options: Iterable[str]) -> str:
+    """A remedy for a misspelt word."""
+    options = list(options)
+    close = difflib.get_close_matches(str(word).lower(), options, n=1)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return f"{guess}Choose from: {', '.join(options)}."
+
+
+def choice(key: str, value: Any, options: Iterable[str]) -> str:
+    options = list(options)
+    if value not in options:
+        raise SettingError(f"{key}={value} is unknown. {suggest(value, options)}")
+    return str(value)
+
+
+def known_keys(prefix: str, given: Any, options: Iterable[str]) -> None:
+    """Refuse a key that nothing would read."""
+    options = [prefix + option for option in options]
+    if not isinstance(given, Mapping):
+        raise SettingError(f"{prefix[:-1]}={given} is not allowed. Set its keys: {', '.join(options)}.")
+    for key in (f"{prefix}{name}" for name in given):
+        if key not in options:
+            raise SettingError(f"The key {key} is unknown, and would be ignored. {suggest(key, options)}")
+
+
+def locate(key: str, path: str) -> Any:
+    """Import `module.name`. A fault inside the module is the user's to debug, and keeps its traceback."""
+    parts = str(path).split(".")
+    for split in range(len(parts) - 1, 0, -1):
+        module = ".".join(parts[:split])
+        if not all(parts):
+            break
+        try:
+            found = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            continue
+        for name in parts[split:]:
+            if not hasattr(found, name):
+                raise SettingError(f"{key}={path} can't be imported: {module} has no {name}. Check the name.")
+            found = getattr(found, name)
+        return found
+    raise SettingError(
+        f"{key}={path} can't be imported: there is no such module. "
+        "Write module.name, with the module in this folder, in --config-dir, or installed."
+    )
+
+
+def function(key: str, value: Any, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
+    """A callable, given as itself, by a built-in's name, or as `module.name`."""
+    if isinstance(value, str) and "." in value:
+        value = locate(key, value)
+    if callable(value):
+        return value
+    if not built_in:
+        raise SettingError(f"{key}={value} is not a function. Give one as module.name.")
+    return built_in[choice(key, value, built_in)]
+
+
+def brief(number: float) -> str:
+    """A count for people to read."""
+    return f"{number:,.0f}" if math.isfinite(number) and number < 1e12 else f"{number:.3g}"

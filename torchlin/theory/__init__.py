@@ -1,0 +1,1 @@
+"""Bounds, exact risk and predicted risk: pure functions, with no I/O."""

@@ -1,0 +1,133 @@
+"""The expected risk of a spectral filter, by a deterministic equivalent from random matrix theory."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.settings import SettingError
+from torchlin.theory.contours import SHORT, Complex, Poles
+from torchlin.theory.forms import Filter
+
+ROUNDING = "The predicted risk is so small that it may be rounding error."
+
+
+class Prediction(NamedTuple):
+    bias: Array
+    variance: Array
+    warnings: list[str]
+
+
+def gram_estimate(spectrum: Spectrum, n: int) -> float:
+    """(√λ₁ + √(tr Σ/n))², which ‖XXᵀ‖/n exceeds only by its fluctuation."""
+    return float((spectrum.eigenvalue(1) ** 0.5 + (spectrum.trace / n) ** 0.5) ** 2)
+
+
+def _equation(bands: Bands, n: float, kappa: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """z = κ(1 − Σ mλ/(λ + κ)/n) and its derivative, which is 1 − γ."""
+    share = bands.eigenvalue / (bands.eigenvalue + kappa[..., None])
+    return kappa * (1 - share @ bands.multiplicity / n), 1 - share**2 @ bands.multiplicity / n
+
+
+def _negative_kappa(bands: Bands, n: float, z: float, high: float) -> float:
+    """κ on the branch that continues from z > 0. It ends where γ = 1, at the edge of the sample's spectrum."""
+    brentq = scipy.optimize.brentq
+    side = 1 if bands.multiplicity.sum() > n else -1
+    reach = np.log(high if side > 0 else max(bands.eigenvalue.min(), 1e-290) * (1 - 1e-15))
+
+    def slope(u: float) -> float:
+        return float(_equation(bands, n, np.array(side * np.exp(u)))[1])
+
+    edge = side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
+    limit = float(_equation(bands, n, np.array(edge))[0]) if bands.multiplicity.sum() != n else 0.0
+    if z <= limit:
+        raise SettingError(
+            f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
+        )
+    return brentq(lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
+
+
+def _real_kappa(bands: Bands, n: float, z: Array) -> Array:
+    low, high = np.maximum(z, 1e-300), np.maximum(z, 0) + bands.multiplicity @ bands.eigenvalue / n
+    if z[0] < 0:
+        return np.array([_negative_kappa(bands, n, z[0], high[0])])
+    for _ in range(64):
+        middle = np.sqrt(low) * np.sqrt(high)
+        above = _equation(bands, n, middle)[0] >= z
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return high
+
+
+def _follow(bands: Bands, n: float, kappa: Array, z: Complex) -> Complex:
+    """κ along the contour, by Newton's method. For Im z > 0 there is only one root with Im κ > 0."""
+    path, current = np.empty_like(z), kappa.astype(complex)
+    for node in range(z.shape[1]):
+        for _ in range(200 * bool(z[:, node].imag.any())):
+            value, slope = _equation(bands, n, current)
+            step = (z[:, node] - value) / slope
+            # The equation is only known to the rounding of κ, which a small slope magnifies.
+            settled = np.abs(step) <= np.abs(current) * (1e-9 + 1e-14 / np.abs(slope))
+            moved = current + step
+            current = np.where(moved.imag > 0, moved, moved.real + 0.5j * current.imag)
+            if settled.all():
+                break
+        else:
+            if z[:, node].imag.any():
+                raise SettingError("method=predict found no solution for this spectrum. Use method=exact.")
+        path[:, node] = current
+    return path
+
+
+def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Array]:
+    """Bias, variance per unit of noise, the bias's rounding error, and n(1 − γ) on the real axis."""
+    lam, m, energy = bands
+    start = _real_kappa(bands, n, poles.start)
+    room = n * _equation(bands, n, start)[1]
+    if room.min() <= 1e-9 * n:  # d = n with no penalty: the expected risk is infinite.
+        return *np.full((3, len(poles.c)), np.inf), room  # type: ignore[return-value]
+    kappa = _follow(bands, n, start, poles.z)
+    kappa, c = np.hstack([kappa, kappa.conj()]), np.hstack([poles.c, poles.c.conj()])[:, None]
+    inverse = 1 / (lam + kappa[..., None])
+    learnt, left = lam * inverse, kappa[..., None] * inverse
+    gamma = (learnt * (m / n)) @ learnt.mT
+    gain = gamma / (1 - gamma)
+    coupling = (left * energy) @ left.mT * gain
+    # The first term stays a sum of squares: as a quadratic form it cancels, and goes negative.
+    bias = (c @ left).real[:, 0] ** 2 @ energy + (c @ coupling @ c.mT).real[:, 0, 0]
+    rounding = 1e-16 * (abs(c) @ abs(coupling) @ abs(c).mT)[:, 0, 0]
+    return bias, (c @ gain @ c.mT).real[:, 0, 0], rounding, room
+
+
+def check(form: Filter, spectrum: Spectrum, n: int) -> None:
+    if form.lr and form.lr * gram_estimate(spectrum, n) > 1.9:
+        raise SettingError(
+            f"method=predict can't see divergence, which is near at algo.lr={form.lr:g}. "
+            f"Keep the step below {1.9 / gram_estimate(spectrum, n):.4g}, or use method=exact."
+        )
+
+
+def predict(form: Filter, spectrum: Spectrum, n: int, t: Array) -> Prediction:
+    assert form.poles
+    bias, variance, rounding = np.full(len(t), spectrum.signal), np.zeros(len(t)), np.zeros(len(t))
+    fine, room, warnings = spectrum.bands(), np.inf, []
+    late = np.flatnonzero(t >= SHORT)
+    for rows in (np.flatnonzero((t > 0) & (t < SHORT)), *np.array_split(late, 1 + len(late) // 16)):
+        if len(rows):
+            poles = form.poles(t[rows])
+            bands = fine.coarse(1e-8 * poles.start.min())
+            bias[rows], variance[rows], rounding[rows], rooms = _risk(bands, float(n), poles)
+            room = min(room, rooms.min())
+    if not np.isfinite(bias).all():
+        raise SettingError(
+            "With d = n and no penalty the expected risk is infinite. Add a penalty, or use method=exact."
+        )
+    bias, variance = np.maximum(bias, 0), spectrum.noise_var * np.maximum(variance, 0)
+
+    if room < 35:  # Least squares has n(1 − γ) − 1 where the prediction has n(1 − γ).
+        warnings.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
+    if form.lr and form.lr * gram_estimate(spectrum, n) > 1:
+        warnings.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
+    if (bias + variance < np.maximum(1e-30 * spectrum.signal, 100 * rounding)).any():
+        warnings.append(ROUNDING)
+    return Prediction(bias, variance, warnings)

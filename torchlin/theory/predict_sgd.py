@@ -1,0 +1,66 @@
+"""The expected risk of one-pass SGD, exactly.
+
+With h = ηλ, kurtosis q, D = 2h − (q − 1)h² and u = mh², one step takes each band's risk v to
+(1 − D)v + u(Σv + σ²). Long stages are summed by a contour integral. An eigendecomposition of the stage
+would lose the small eigenvalues from n = 10¹⁶.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.settings import SettingError
+from torchlin.theory import contours
+from torchlin.theory.forms import Visits, decay
+from torchlin.theory.predict_filter import ROUNDING, Prediction
+
+MAX_LOOP = 10**5
+
+
+def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array, float]:
+    """The state after `steps` equal steps, and the error of its bias."""
+    _, (z,), (c,) = contours.descent(np.array([float(steps)]), 1.0)
+    inverse = 1 / (z[:, None] + D)
+    weight = 2 * c * z * (v @ inverse.T + noise[:, None] / z) / (1 - inverse @ u)
+    error = 1e-14 * np.abs(weight[0]) @ np.abs(inverse @ u)
+    return decay(D, float(steps)) * v + u * (weight @ inverse).real, float(error)
+
+
+def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[int]) -> Prediction:
+    stages = list(form.stages())
+    lam, m, energy = spectrum.bands().coarse(1e-8 / max(sum(length * lr for length, lr in stages), 1e-200))
+    v, noise = np.stack([energy, 0 * energy]), np.array([0, spectrum.noise_var])  # Bias, and variance.
+    ceiling = 1e13 * (spectrum.signal + spectrum.noise_var)
+    risks, wanted, done, warnings = {0: v.sum(1)}, set(steps), 0, []
+
+    for length, lr in stages:
+        h = lr * lam
+        D, u = 2 * h - (kurtosis - 1) * h**2, m * h * h
+        margin = 2 - (kurtosis - 1) * h  # D/h
+        stable = margin.min() > 0 and D.max() <= 1 and (m * h / margin).sum() < 1
+        end = done + length
+        for stop in sorted({step for step in wanted if done < step < end} | {end}):
+            if stable and stop - done >= contours.SHORT:
+                v, error = _leap(v, noise, D, u, stop - done)
+                if v.sum() < 100 * error:
+                    warnings = [ROUNDING]
+                done = stop
+            for _ in range(min(stop - done, MAX_LOOP)):
+                v = v - D * v + u * (v.sum(1) + noise)[:, None]
+                done += 1
+                if v.sum() > ceiling:
+                    return _curve(risks, steps, warnings)
+            if done < stop:
+                raise SettingError(
+                    f"method=predict can't follow the unstable step {lr:g} this far. Lower algo.lr or n."
+                )
+            risks[stop] = v.sum(1)
+    if v.sum() < 1e-30 * spectrum.signal:
+        warnings = [ROUNDING]
+    return _curve(risks, steps, warnings)
+
+
+def _curve(risks: dict[int, Array], steps: Sequence[int], warnings: list[str]) -> Prediction:
+    bias, variance = np.maximum([risks.get(step, np.full(2, np.inf)) for step in steps], 0).T
+    return Prediction(bias, variance, warnings)
