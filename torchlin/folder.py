@@ -18,7 +18,16 @@ from torchlin.settings import SettingError
 
 FORMAT = 1
 COMPLETE = ("finished", "diverged")
-_OURS = ("summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "results.csv", "report.html")
+_OURS = (
+    "summary.json",
+    "curves.csv",
+    "bounds.csv",
+    "trials.npz",
+    "risk.png",
+    "tb",
+    "results.csv",
+    "report.html",
+)
 _OURS += ("checkpoint.pt", "sample_0.npz", "figures", "multirun.yaml")  # type: ignore[assignment]
 
 
@@ -49,7 +58,9 @@ def describe(value: Any) -> Any:
         module = value.__module__.split(".")
         return ".".join([*(module[:2] if module[0] == "torchlin" else module), value.__qualname__])
     fields = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-    return {"_target_": describe(type(value))} | (describe(fields) if hasattr(value, "__dataclass_fields__") else {})
+    return {"_target_": describe(type(value))} | (
+        describe(fields) if hasattr(value, "__dataclass_fields__") else {}
+    )
 
 
 def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +68,13 @@ def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     for package in ("torchlin", "torch", "numpy", "scipy"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    head = {"format": FORMAT, "kind": kind, "status": "running", "config": describe(config), "versions": versions}
+    head = {
+        "format": FORMAT,
+        "kind": kind,
+        "status": "running",
+        "config": describe(config),
+        "versions": versions,
+    }
     return head | {"seconds": 0.0, "warnings": [], "files": {}}
 
 
@@ -72,9 +89,13 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
         raise SettingError(f"{path} was not written by torchlin. Give the folder of a run.")
     if summary["format"] > FORMAT:
-        raise SettingError(f"{path} has the newer format {summary['format']}, not {FORMAT}. Upgrade torchlin.")
+        raise SettingError(
+            f"{path} has the newer format {summary['format']}, not {FORMAT}. Upgrade torchlin."
+        )
     if missing := {"kind", "status", "config", "files"} - set(summary):
-        raise SettingError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Restore it, or run again.")
+        raise SettingError(
+            f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Restore it, or run again."
+        )
     return summary
 
 
@@ -100,7 +121,9 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise SettingError(f"out={path} is in use by a run that is going on. Choose another folder.") from None
+            raise SettingError(
+                f"out={path} is in use by a run that is going on. Choose another folder."
+            ) from None
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
@@ -137,7 +160,9 @@ class Folder:
 
     def save_summary(self, status: str = "running") -> None:
         self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}
-        self.write("summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False)
+        self.write(
+            "summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False
+        )
 
     def close(self) -> None:
         self._lock.close()

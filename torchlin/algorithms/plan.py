@@ -39,9 +39,9 @@ class Scales:
         self._read.add("gram_min")
         return self._extremes[0]
 
-    def step(self, lr: float | str) -> float:
+    def step(self, lr: float | str, key: str = "algo.lr") -> float:
         """The size of a step such as 0.1, '0.25/trace' or '1/gram'."""
-        factor, unit = parse_step("algo.lr", lr)
+        factor, unit = parse_step(key, lr)
         return factor / getattr(self, unit) if unit else factor
 
 
@@ -52,7 +52,9 @@ def parse_step(key: str, lr: Any) -> tuple[float, str]:
             return real(key, float(factor), 1e-100), unit
     except ValueError:
         pass
-    raise SettingError(f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram.")
+    raise SettingError(
+        f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram."
+    )
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,6 @@ class Knob:
     high: float
     limits: tuple[float, float] = (1e-100, 1e100)
     integer: bool = False
-    unit: str = ""  # Such as "/trace".
     path: bool = False  # Whether the value is the number of steps, so that one curve holds all values.
 
 

@@ -40,7 +40,8 @@ class _Stochastic:
 
     def knob(self, scales: Scales) -> Knob:
         """Up to the paper's limit on the step."""
-        return Knob("lr", min(1 / scales.n, 0.025), 0.25, (1e-100, 0.25), unit="/trace")
+        limit = 0.25 / scales.trace
+        return Knob("lr", limit * min(16 / scales.n, 0.1), limit, limits=(1e-100, limit))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,17 +86,26 @@ class MultiEpochSGD(_Stochastic):
 
     def plan(self, scales: Scales) -> Plan:
         lr, rows = scales.step(self.lr), self._batches(scales.n)
-        schedule, total, per_epoch = function("algo.schedule", self.schedule, SCHEDULES), rows.steps, rows.per_epoch
+        schedule, total, per_epoch = (
+            function("algo.schedule", self.schedule, SCHEDULES),
+            rows.steps,
+            rows.per_epoch,
+        )
 
         def factor(step: int) -> float:
             value = float(schedule(min(step, total), total, per_epoch)) if total else 1.0
             if not 0 <= value < math.inf:
-                raise SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
+                raise SettingError(
+                    f"algo.schedule returned {value} at step {step}. Return a number from 0 up."
+                )
             return value
 
         averaged = math.ceil(Fraction(str(self.average_last)) * total)
         after = total - averaged if averaged else None
-        in_stages = self.schedule in ("paper", "constant", "inverse_epoch") or (self.schedule, rows.epochs) == ("restart", 1)
+        in_stages = self.schedule in ("paper", "constant", "inverse_epoch") or (
+            self.schedule,
+            rows.epochs,
+        ) == ("restart", 1)
         form = Visits(rows, lambda step: lr * factor(step), in_stages, after)
         scheduler = partial(LambdaLR, lr_lambda=lambda done: factor(done + 1))
         loop = Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, after, lanes=True, block=self._block())

@@ -83,7 +83,9 @@ def _dispatch() -> int:
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we choose what to show.
-    OmegaConf.register_new_resolver("absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True)
+    OmegaConf.register_new_resolver(
+        "absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True
+    )
     try:
         with interruptible():
             code = _dispatch()

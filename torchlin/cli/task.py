@@ -21,23 +21,38 @@ _KEYS = ("n", "trials", "seed", "method", "device", "export")
 def execute(settings: dict[str, Any], resuming: bool) -> None:
     out = Path(str(settings["out"])).expanduser()
     problem = build_group("problem", settings["problem"])
-    spec = make_spec(problem, settings["data"], settings["bounds"], settings["log"], **{key: settings[key] for key in _KEYS})
+    spec = make_spec(
+        problem,
+        settings["data"],
+        settings["bounds"],
+        settings["log"],
+        **{key: settings[key] for key in _KEYS},
+    )
     settings = settings | {key: getattr(spec, key) for key in _KEYS}
     try:
         if settings["study"]:
             from torchlin.studies.base import conduct
 
-            makers = {name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()}
-            summary, text = conduct(build_group("study", settings["study"]), spec, makers, settings, out, resuming)
+            makers = {
+                name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()
+            }
+            summary, text = conduct(
+                build_group("study", settings["study"]), spec, makers, settings, out, resuming
+            )
         else:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)
     except KeyboardInterrupt as interruption:
         if (out / "summary.json").exists() and not resuming:
-            interruption.add_note(f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={str(out)!r}')}")
+            interruption.add_note(
+                f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={str(out)!r}')}"
+            )
         raise
     except OSError as error:
-        ours = str(error.filename).startswith((str(out), *map(str, out.parents[:-1]))) or Path(error.filename or "/") in out.parents
+        ours = (
+            str(error.filename).startswith((str(out), *map(str, out.parents[:-1])))
+            or Path(error.filename or "/") in out.parents
+        )
         if not (ours or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             raise
         raise SettingError(

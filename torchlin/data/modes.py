@@ -51,17 +51,31 @@ class Source:
     def meaning(self) -> str:
         d, width = brief(self.columns.spectrum.d), brief(self.width)
         if self.mode == "reduced":
-            law = "the same distribution of curves" if self.columns.exact else "a two-moment approximation of the tail"
+            law = (
+                "the same distribution of curves"
+                if self.columns.exact
+                else "a two-moment approximation of the tail"
+            )
             return f"{width} rotated columns stand for d = {d}, with {law}"
-        left_out = f" (the {brief(self.columns.width)} above 1e-150·λ₁)" * (self.columns.width < self.columns.spectrum.d)
-        how = f"folded into {width}" if self.folded else "held whole" if self.held else "drawn as rows are needed"
+        left_out = f" (the {brief(self.columns.width)} above 1e-150·λ₁)" * (
+            self.columns.width < self.columns.spectrum.d
+        )
+        how = (
+            f"folded into {width}"
+            if self.folded
+            else "held whole"
+            if self.held
+            else "drawn as rows are needed"
+        )
         return f"the literal d = {d} columns{left_out}, {how}"
 
     def _noisy(self, signal: torch.Tensor, seed: int, trials: range, start: int) -> torch.Tensor:
         noise = np.stack([streams.noise(seed, trial, start, start + signal.shape[1]) for trial in trials])
         return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
 
-    def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> Held:
+    def _rows(
+        self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int
+    ) -> Held:
         rows = np.empty((len(trials), stop - start, self.width))
         w_star = torch.from_numpy(self.columns.coordinates[1])
 
@@ -81,11 +95,18 @@ class Source:
         if self.folded:
             lanes = [fold(columns, self.design, seed, trial, device) for trial in trials]
             X, signal, lam, w_star, cross = (torch.stack(parts) for parts in zip(*lanes, strict=True))
-            data, floor = Held(X, self._noisy(signal, seed, trials, 0)), columns.spectrum.bands(2 * n).energy.sum()
-            return sample(data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross)
+            data, floor = (
+                Held(X, self._noisy(signal, seed, trials, 0)),
+                columns.spectrum.bands(2 * n).energy.sum(),
+            )
+            return sample(
+                data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross
+            )
 
         lam, w_star = (torch.from_numpy(part).to(device) for part in columns.coordinates)
-        sample = partial(sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy)
+        sample = partial(
+            sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy
+        )
         rows = partial(self._rows, seed, trials, device)
         if not self.held:
             return sample(*(Flowing(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
@@ -134,7 +155,12 @@ def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> 
 
 
 def draw(
-    spectrum: Spectrum, n: int, mode: str = "dense", design: str = "gaussian", seed: int = 0, trials: range = range(1)
+    spectrum: Spectrum,
+    n: int,
+    mode: str = "dense",
+    design: str = "gaussian",
+    seed: int = 0,
+    trials: range = range(1),
 ) -> Sample:
     """The samples that a run with these settings trains on, held in memory, one lane for each trial."""
     source = choose(spectrum, whole("n", n), mode, design, "span")

@@ -60,7 +60,9 @@ class RidgeCG(Optimizer):
         if not state or state["active"].any():
             return False
         residual = float(torch.nan_to_num(state["true"] / state["first"], nan=0.0).max())
-        if residual > max(torch.finfo(state["r"].dtype).eps ** 0.5, 2 * (self.param_groups[0]["tolerance"] or 0)):
+        if residual > max(
+            torch.finfo(state["r"].dtype).eps ** 0.5, 2 * (self.param_groups[0]["tolerance"] or 0)
+        ):
             warnings.warn(
                 f"Ridge stopped short of convergence, at a relative residual of {residual:.0e}. "
                 "The loss is too ill-conditioned, or not convex. Raise the penalty.",
@@ -83,7 +85,9 @@ class RidgeCG(Optimizer):
             loss = closure()
             if all(p.grad is None for p in self._params):
                 loss.backward()
-        return loss.detach(), self._flat([torch.zeros_like(p) if p.grad is None else p.grad for p in self._params])
+        return loss.detach(), self._flat(
+            [torch.zeros_like(p) if p.grad is None else p.grad for p in self._params]
+        )
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor:  # type: ignore[override]
@@ -94,7 +98,12 @@ class RidgeCG(Optimizer):
         precision = torch.finfo(w.dtype)
         tolerance = 45 * precision.eps if settings["tolerance"] is None else settings["tolerance"]
         penalty = self._flat(
-            [torch.full_like(p, g["penalty"]) for g in self.param_groups for p in g["params"] if p.requires_grad]
+            [
+                torch.full_like(p, g["penalty"])
+                for g in self.param_groups
+                for p in g["params"]
+                if p.requires_grad
+            ]
         )
         if not state:
             loss, gradient = self._gradient(closure)
@@ -102,7 +111,13 @@ class RidgeCG(Optimizer):
             first = r.norm(dim=1, keepdim=True)
             state.update(r=r, p=r, first=first, basis=r[:, None][:, :0], active=(first > 0).to(w.dtype))
             state.update(top=torch.zeros_like(first), loss=loss, gradient=gradient)
-        r, p, loss, gradient, active = state["r"], state["p"], state["loss"], state["gradient"], state["active"] > 0
+        r, p, loss, gradient, active = (
+            state["r"],
+            state["p"],
+            state["loss"],
+            state["gradient"],
+            state["active"] > 0,
+        )
 
         # The gradient is affine in w, so its change along p is the Hessian product. A very long stride
         # leaves nothing to cancel, and unlike double backward it works after the closure's own backward().
@@ -128,7 +143,9 @@ class RidgeCG(Optimizer):
             new = new - (new @ basis.mT) @ basis
         r = torch.where(active, new[:, 0], r)
         new_size = r.norm(dim=1, keepdim=True)
-        active &= (new_size > tolerance * state["first"]) & (basis.shape[1] < (settings["rank"] or w.shape[1]))
+        active &= (new_size > tolerance * state["first"]) & (
+            basis.shape[1] < (settings["rank"] or w.shape[1])
+        )
         p = torch.where(active, r + (new_size / size) ** 2 * p, 0)
         state.update(r=r, p=p, basis=basis, top=top, active=active.to(w.dtype))
         return loss

@@ -57,7 +57,9 @@ class Formula(Spectrum):
     ) -> None:
         for name, decay in (("trace", eigenvalue), ("signal", energy)):
             if d == math.inf and decay.rest == math.inf:
-                raise SettingError(f"problem.d=inf makes the {name} infinite. Give a finite d or a faster decay.")
+                raise SettingError(
+                    f"problem.d=inf makes the {name} infinite. Give a finite d or a faster decay."
+                )
         self.d, self.noise_var = d, noise_var
         self._eigenvalue, self._energy, self._listed, self._panel = eigenvalue, energy, listed, panel
         self._last = last = min(float(d), FAR)
@@ -90,10 +92,14 @@ class Formula(Spectrum):
         start = max(start, self._listed)
         length = math.log((stop + 0.5) / (start + 0.5))
         # Narrow panels first: most of a steep sum lies at its start.
-        cuts = self._panel * np.concatenate([[0], 2.0 ** np.arange(-6, 0), np.arange(1, length / self._panel)])
+        cuts = self._panel * np.concatenate(
+            [[0], 2.0 ** np.arange(-6, 0), np.arange(1, length / self._panel)]
+        )
         cuts = np.append((start + 0.5) * np.exp(cuts[cuts < length]), stop + 0.5)
         (x, weight), (ends, signs) = _integral(cuts[:-1], cuts[1:]), _ends(float(start), stop)
-        return np.concatenate([head, x.ravel(), ends]), np.concatenate([np.ones_like(head), weight.ravel(), signs])
+        return np.concatenate([head, x.ravel(), ends]), np.concatenate(
+            [np.ones_like(head), weight.ravel(), signs]
+        )
 
     def _cell_trace(self, start: Array, stop: Array) -> Array:
         """Σλᵢ over each (start, stop], which lies between two neighbouring edges."""
@@ -110,7 +116,9 @@ class Formula(Spectrum):
     def tail_trace(self, k: ArrayLike) -> Array:
         index = np.minimum(np.asarray(k, dtype=float), self._last)
         edge = np.searchsorted(self.edges, index)
-        return np.where(np.isinf(np.asarray(k, float)), 0, self._after[edge] + self._cell_trace(index, self.edges[edge]))
+        return np.where(
+            np.isinf(np.asarray(k, float)), 0, self._after[edge] + self._cell_trace(index, self.edges[edge])
+        )
 
     def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
         x, m = self._rule(min(float(start), self._last), min(float(stop), self._last))

@@ -57,11 +57,19 @@ class RunCheckpoint:
         if not (saved := read(self.folder)):
             return None
         if not np.allclose(saved["fingerprint"], self.fingerprint, rtol=1e-12, atol=0):
-            raise SettingError(f"The problem has changed since {self.folder.path} was started. Start a new run.")
+            raise SettingError(
+                f"The problem has changed since {self.folder.path} was started. Start a new run."
+            )
         curves.columns = {name: column.numpy() for name, column in saved["columns"].items()}
-        curves.extremes, curves.position, curves.warnings = saved["extremes"].numpy(), saved["position"], saved["warnings"]
+        curves.extremes, curves.position, curves.warnings = (
+            saved["extremes"].numpy(),
+            saved["position"],
+            saved["warnings"],
+        )
         with suppress(pickle.UnpicklingError):  # A state that is more than data: its group starts again.
-            return torch.load(io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True)
+            return torch.load(
+                io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True
+            )
         return None
 
     def save(self, curves: Curves, tick: Tick) -> None:

@@ -10,7 +10,13 @@ from torchlin.runner.evaluate import Curves
 from torchlin.runner.job import Job
 from torchlin.runner.outcome import shown_steps
 
-_TAGS = {"risk": "excess_risk", "bias": "parts/bias", "variance": "parts/variance", "loss": "train/loss", "lr": "train/lr"}
+_TAGS = {
+    "risk": "excess_risk",
+    "bias": "parts/bias",
+    "variance": "parts/variance",
+    "loss": "train/loss",
+    "lr": "train/lr",
+}
 
 
 class Live:
@@ -32,7 +38,11 @@ class Live:
             self.bounds = {str(name): part["value"].to_numpy() for name, part in table.groupby("bound")}
         new = slice(self.logged, max(self.logged, shown_steps(job, curves.columns["risk"][:trials, :rows])))
         steps, self.logged = job.steps[new], new.stop
-        means = {tag: curves.columns[name][:trials, new].mean(0).tolist() for name, tag in _TAGS.items() if name in curves.columns}
+        means = {
+            tag: curves.columns[name][:trials, new].mean(0).tolist()
+            for name, tag in _TAGS.items()
+            if name in curves.columns
+        }
         self.board.scalars("risk", steps, means, job.steps[-1])
         for name, values in self.bounds.items():
             self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, job.steps[-1])

@@ -40,7 +40,13 @@ def _export(folder: Folder, tick: Tick) -> None:
     assert tick.sample and tick.piece.weights
     sample, (X, y), w = tick.sample, tick.sample.data.batch(), tick.piece.weights()
     for lane, trial in enumerate(tick.group):
-        arrays = {"X": X[lane], "y": y[lane], "eigenvalues": sample.eigenvalues[lane], "w_star": sample.w_star, "w": w[lane]}
+        arrays = {
+            "X": X[lane],
+            "y": y[lane],
+            "eigenvalues": sample.eigenvalues[lane],
+            "w_star": sample.w_star,
+            "w": w[lane],
+        }
         _arrays(folder, f"sample_{trial}.npz", {name: array.cpu().numpy() for name, array in arrays.items()})
 
 
@@ -60,8 +66,13 @@ def _write(folder: Folder, live: Live, curves: Curves) -> Result:
         applies = result.curves[f"{name}_applies"].to_numpy(dtype=float)
         changes = np.flatnonzero(np.diff(applies))
         rows = sorted({0, len(steps) - 1, *changes, *(changes + 1)})
-        board.scalars(name, [steps[row] for row in rows], {"bound_applies": applies[rows]}, live.job.steps[-1])
-    risk = {f"result/{key}_risk": [np.nan if (value := result.summary["risk"][key]) is None else value] for key in ("final", "best")}
+        board.scalars(
+            name, [steps[row] for row in rows], {"bound_applies": applies[rows]}, live.job.steps[-1]
+        )
+    risk = {
+        f"result/{key}_risk": [np.nan if (value := result.summary["risk"][key]) is None else value]
+        for key in ("final", "best")
+    }
     board.settings("risk", folder.summary["config"], list(risk))
     board.scalars("risk", [0], risk)
     return result

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
@@ -16,7 +17,9 @@ from torch.utils.tensorboard import summary as summaries
 
 from torchlin.report.records import framed
 
-_NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
+_NOTE = (
+    "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
+)
 _HPARAMS = ("algo", "algo.lr", "algo.penalty", "problem", "n", "trials", "seed", "method", "data.design")
 
 
@@ -37,6 +40,7 @@ class Board:
             shutil.rmtree(self.path)  # A resumed run logs its whole curve anew, so that no point is doubled.
 
     def _write(self, run: str, events: Iterable[Event]) -> None:
+        run = quote(run, safe=" =").replace(".", "%2E")  # It may be a user's name for an algorithm.
         (self.path / run).mkdir(parents=True, exist_ok=True)
         with (self.path / run / self._name).open("ab") as file:
             first = [] if file.tell() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
@@ -48,7 +52,9 @@ class Board:
         for tag, values in tags.items():
             curves = {tag: [step if step < 2**63 else None for step in steps]}
             if last >= 2**63:
-                curves[f"{tag}_by_100_log10_step"] = [round(100 * math.log10(s)) if s else None for s in steps]
+                curves[f"{tag}_by_100_log10_step"] = [
+                    round(100 * math.log10(s)) if s else None for s in steps
+                ]
             for name, axis in curves.items():
                 for step, value in {s: v for s, v in zip(axis, values, strict=True) if s is not None}.items():
                     if abs(value) < 3e38:  # Scalars are float32.
@@ -68,6 +74,9 @@ class Board:
         image = Summary.Image(width=width, height=height, colorspace=4, encoded_image_string=png)
         self._summary(run, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
+    def text(self, run: str, tag: str, words: str) -> None:
+        self._summary(run, summaries.text(tag, words))
+
     def settings(self, run: str, config: Mapping[str, Any], metrics: Sequence[str]) -> None:
         """Every run logs the same keys, or the HParams tab would leave it out."""
         values: dict[str, Any] = {}
@@ -78,5 +87,7 @@ class Board:
                 value = value.get(name) if name else str(value.get("_target_")).rpartition(".")[2]
             values[key] = float(value) if key in ("n", "trials", "seed") and value is not None else str(value)
         for group in ("algo", "problem"):
-            values[f"{group} settings"] = json.dumps({k: v for k, v in config[group].items() if k != "_target_"})
+            values[f"{group} settings"] = json.dumps(
+                {k: v for k, v in config[group].items() if k != "_target_"}
+            )
         self._summary(run, *summaries.hparams(values, dict.fromkeys(metrics, 0.0)))

@@ -15,18 +15,30 @@ def risk_figure(result: Result) -> Figure:
     curves, summary = result.curves, result.summary
     if len(curves) > 1:
         curves = curves[curves["step"] > 0]
-    step, risk, se = (curves[name].to_numpy(dtype=float) for name in ("step", "excess_risk", "excess_risk_se"))
+    step, risk, se = (
+        curves[name].to_numpy(dtype=float) for name in ("step", "excess_risk", "excess_risk_se")
+    )
     single = len(step) == 1
     logarithmic = bool(np.isfinite(positive(risk)).any())
     shown = positive if logarithmic else np.asarray
 
     label = "expected risk" if summary["method"] == "predict" else "mean risk ± standard error"
-    axes.plot(step, shown(risk), "o" if np.isfinite(risk).sum() == 1 else "-", color="black", lw=2, label=label, zorder=3)
+    axes.plot(
+        step,
+        shown(risk),
+        "o" if np.isfinite(risk).sum() == 1 else "-",
+        color="black",
+        lw=2,
+        label=label,
+        zorder=3,
+    )
     if single:
         axes.errorbar(step, risk, se, color="black", capsize=4)
         axes.set(xticks=[], xlabel="one estimate")
     else:
-        axes.fill_between(step, shown(np.maximum(risk - se, risk / 100)), shown(risk + se), color="black", alpha=0.15, lw=0)
+        axes.fill_between(
+            step, shown(np.maximum(risk - se, risk / 100)), shown(risk + se), color="black", alpha=0.15, lw=0
+        )
         axes.set(xscale="log", xlabel="step")
     for name, style, marker in (("bias", "--", "v"), ("variance", "-.", "^")):
         if name in curves and curves[name].any():
@@ -44,8 +56,15 @@ def risk_figure(result: Result) -> Figure:
         seen.append(value)
 
     if logarithmic:
-        low, high, every = np.nanmin(positive(risk)), np.nanmax(positive(risk)), positive(np.concatenate(seen))
-        axes.set(yscale="log", ylim=(max(np.nanmin(every), low / 1e4) / 1.5, min(np.nanmax(every), high * 1e4) * 1.5))
+        low, high, every = (
+            np.nanmin(positive(risk)),
+            np.nanmax(positive(risk)),
+            positive(np.concatenate(seen)),
+        )
+        axes.set(
+            yscale="log",
+            ylim=(max(np.nanmin(every), low / 1e4) / 1.5, min(np.nanmax(every), high * 1e4) * 1.5),
+        )
     axes.set(ylabel="excess risk")
     axes.set_title(text(title(summary)), fontsize=10, wrap=True)
     note = "bounds up to constants, dotted where they don't apply" if summary["bounds"] else None

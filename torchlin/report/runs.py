@@ -10,7 +10,17 @@ from torchlin.folder import current_status, read_summary
 from torchlin.report.tables import aligned, number
 from torchlin.settings import SettingError
 
-_LEADING = ["folder", "status", "risk", "risk_se", "best_risk", "best_step", "diverged_trials", "error", "overrides"]
+FIELDS = [
+    "folder",
+    "status",
+    "risk",
+    "risk_se",
+    "best_risk",
+    "best_step",
+    "diverged_trials",
+    "error",
+    "overrides",
+]
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -43,19 +53,33 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "error": summary.get("error"),
         "overrides": " ".join(command.get("overrides", ())),
     }
-    return row | dict(_flat(config)) | {group: name for group, name in command.get("choices", {}).items() if name}
+    return (
+        row
+        | dict(_flat(config))
+        | {group: name for group, name in command.get("choices", {}).items() if name}
+    )
 
 
 def find_runs(root: Path) -> pd.DataFrame:
     """One row for each run or study under `root`, failed ones too, with its settings as columns."""
-    folders = sorted((path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts])
+    folders = sorted(
+        (path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts]
+    )
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
-    return table.reindex(columns=list(dict.fromkeys([*_LEADING, *table.columns])))
+    return table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))
 
 
 def runs_table(runs: pd.DataFrame) -> str:
     rows = [["job", "status", "last risk", "keys", ""]]
     for run in runs.fillna({"error": "", "overrides": ""}).to_dict("records"):
-        rows.append([Path(run["folder"]).name, run["status"], number(run["risk"], run["risk_se"]), run["overrides"], run["error"]])
+        rows.append(
+            [
+                Path(run["folder"]).name,
+                run["status"],
+                number(run["risk"], run["risk_se"]),
+                run["overrides"],
+                run["error"],
+            ]
+        )
     return aligned(rows)

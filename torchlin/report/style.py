@@ -42,7 +42,9 @@ def _power(value: float, position: int) -> str:
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
+    for axis in (
+        axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"
+    ):
         low, high = sorted(axis.get_view_interval())
         if high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 4 * low else "all"))

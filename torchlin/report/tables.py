@@ -37,13 +37,28 @@ def run_table(result: Result) -> str:
     last = ("last", result.curves["step"].iloc[-1], risk["final"], risk["final_se"], summary["bounds"])
     best = ("best", risk["best_step"], risk["best"], risk.get("best_se"), summary.get("bounds_at_best"))
     for which, step, value, se, bounds in [last] + [best] * (risk["best"] is not None):
-        rows.append([f"{which} excess risk", brief(step), number(value, se) if value is not None else summary["status"], "", ""])
+        rows.append(
+            [
+                f"{which} excess risk",
+                brief(step),
+                number(value, se) if value is not None else summary["status"],
+                "",
+                "",
+            ]
+        )
         for bound, at in bounds.items():
             applies = "yes" if at["applies"] else f"no: {at['reason']}"
             rows.append([f"  {bound}", "", number(at["value"]), number(at["risk_ratio"]), applies])
     data = f"{summary['data_mode']}: " if summary["data_mode"] else ""
     lines = [title(summary), f"data: {data}{summary['data_meaning']}"]
-    if cut := [f"{summary['problem'][key]:.2g} of the {key[10:]}" for key in ("truncated_trace", "truncated_signal") if summary["problem"][key]]:
+    if cut := [
+        f"{summary['problem'][key]:.2g} of the {key[10:]}"
+        for key in ("truncated_trace", "truncated_signal")
+        if summary["problem"][key]
+    ]:
         lines.append(f"the cut at d leaves out {' and '.join(cut)}")
     lines += ["", aligned(rows)]
-    return "\n".join(lines + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"]))
+    return "\n".join(
+        lines
+        + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"])
+    )

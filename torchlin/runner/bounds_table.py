@@ -19,7 +19,9 @@ def step_column(steps: Sequence[int]) -> np.ndarray:
 def bounds_table(job: Job, extremes: Array, steps: Sequence[int], ended: bool = True) -> pd.DataFrame:
     """One row for each bound and step. Where a /gram step differs by trial, the numbers are trials' means."""
     t, instance, tables = np.array(steps, dtype=float), job.spec.instance, []
-    shares = [extremes[trial : trial + 1] for trial in range(len(extremes))] if "gram" in job.reads else [extremes]
+    shares = (
+        [extremes[trial : trial + 1] for trial in range(len(extremes))] if "gram" in job.reads else [extremes]
+    )
     plans = [job.plan_for(share[0]) if "gram" in job.reads else job.plan for share in shares]
     for name in job.plan.bounds:
         numbers: dict[str, Array] = {}
@@ -35,9 +37,16 @@ def bounds_table(job: Job, extremes: Array, steps: Sequence[int], ended: bool = 
             for reason, where in found.items():
                 violations[reason] = violations.get(reason, np.zeros(len(t), dtype=bool)) | where
         reasons = pd.Series(
-            ["; ".join(r for r, hit in zip(violations, row, strict=True) if hit) or None for row in zip(*violations.values(), strict=True)],
+            [
+                "; ".join(r for r, hit in zip(violations, row, strict=True) if hit) or None
+                for row in zip(*violations.values(), strict=True)
+            ],
         )
         head = {"bound": name, "step": step_column(steps), "applies": reasons.isna(), "reason": reasons}
         tables.append(pd.DataFrame(head | numbers))
     columns = ["bound", "step", "value", "applies", "reason", *TERMS]
-    return pd.concat(tables, ignore_index=True).reindex(columns=columns) if tables else pd.DataFrame(columns=columns)
+    return (
+        pd.concat(tables, ignore_index=True).reindex(columns=columns)
+        if tables
+        else pd.DataFrame(columns=columns)
+    )

@@ -46,7 +46,7 @@ def start(job: Job) -> Curves:
     if job.method == "predict":
         extremes[0] = np.inf, spec.scales().gram
     else:
-        job.group_size(job.source)
+        _ = job.lane_bytes
     if job.reads and job.method != "predict":
         for trial in range(trials):
             sample = job.source.draw(spec.seed, range(trial, trial + 1), torch.device(spec.device))
@@ -56,7 +56,9 @@ def start(job: Job) -> Curves:
     risk = np.full((trials, len(job.steps)), np.nan)
     warnings = methods.conditioning_warnings(job)
     if job.method != "predict" and spec.mode == "streamed" and job.source.mode == "dense":
-        warnings.append("The true coordinates are needed, so the sample of data.mode=streamed is held as dense.")
+        warnings.append(
+            "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
+        )
     return Curves({"risk": risk}, extremes, warnings=warnings)
 
 
@@ -83,9 +85,7 @@ def _store(job: Job, curves: Curves, group: range, row: int, piece: Piece) -> tu
 def evaluate(job: Job, curves: Curves, state: dict[str, Any] | None = None) -> Iterator[Tick]:
     """Fill the curves from their position on. Without the method's state, the open group starts again."""
     spec, trials = job.spec, len(curves.extremes)
-    size = 1 if job.method == "predict" else job.group_size(job.source)
-    zero = np.zeros(1)
-    needs_gram = any(bound(spec.instance, zero).gram_limit < np.inf for bound in job.plan.bounds.values())
+    size, needs_gram = job.group_size, job.bounds_need_gram
     for first in range(curves.position[0], trials, size):
         group, sample = range(first, min(first + size, trials)), None
         if job.method != "predict":

@@ -100,14 +100,22 @@ class Job:
 
     def plan_for(self, extremes: Any) -> Plan:
         """The plan for a trial with these least and largest Gram eigenvalues."""
-        return self.algo.plan(self.spec.scales((float(extremes[0]), float(extremes[1])))) if self.reads else self.plan
+        return (
+            self.algo.plan(self.spec.scales((float(extremes[0]), float(extremes[1]))))
+            if self.reads
+            else self.plan
+        )
 
     def _obstacle(self, method: str) -> str | None:
         loop, form = self.plan.loop, self.plan.form
         if method == "train":
             if not loop:
                 return "it has no training loop"
-            return f"a loop is limited to {MAX_LOOP_STEPS:g} steps" if loop.batches.steps > MAX_LOOP_STEPS else None
+            return (
+                f"a loop is limited to {MAX_LOOP_STEPS:g} steps"
+                if loop.batches.steps > MAX_LOOP_STEPS
+                else None
+            )
         if not form:
             return "it is neither a spectral filter nor plain SGD"
         if method == "exact":
@@ -128,9 +136,15 @@ class Job:
         if method == "auto":
             method = "exact" if self.plan.form and (prefer == "exact" or not self.plan.loop) else "train"
         if obstacle := self._obstacle(method):
-            others = [f"method={other}" for other in ("train", "exact", "predict") if not self._obstacle(other)]
-            remedy = f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
-            raise SettingError(f"method={method} can't serve this algorithm at n={brief(self.spec.n)}: {obstacle}. {remedy}")
+            others = [
+                f"method={other}" for other in ("train", "exact", "predict") if not self._obstacle(other)
+            ]
+            remedy = (
+                f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
+            )
+            raise SettingError(
+                f"method={method} can't serve this algorithm at n={brief(self.spec.n)}: {obstacle}. {remedy}"
+            )
         if method == "predict" and isinstance(self.plan.form, Filter):
             predict_filter.check(self.plan.form, self.spec.spectrum, self.spec.n)
         return method
@@ -144,6 +158,12 @@ class Job:
         # Exact SGD keeps columns × min(n, columns) numbers anyway, and so may as well hold a wide sample.
         wide = self.method == "exact" and self.spec.n < self.spec.spectrum.d
         return "span" if needs == "rows" and (self.reads or wide) else needs
+
+    @property
+    def bounds_need_gram(self) -> bool:
+        return any(
+            bound(self.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in self.plan.bounds.values()
+        )
 
     @cached_property
     def source(self) -> modes.Source:
@@ -161,20 +181,29 @@ class Job:
     def steps(self) -> list[int]:
         if self.total is None:
             return [1]
-        return logged_steps(self.total, min(self.spec.all_until, 100) if self.method == "predict" else self.spec.all_until)
+        return logged_steps(
+            self.total, min(self.spec.all_until, 100) if self.method == "predict" else self.spec.all_until
+        )
 
-    def group_size(self, source: modes.Source) -> int:
-        """How many trials run side by side."""
-        loop, n, width = self.plan.loop, float(self.spec.n), source.width
+    @property
+    def lane_bytes(self) -> float:
+        """The memory that one trial takes, or a refusal if it can't fit."""
+        loop, source, n, width = self.plan.loop, self.source, float(self.spec.n), self.source.width
         if self.method == "exact":  # Gram matrices and modes, or the noise's share of the weights.
-            work = 8 * 6 * min(n, width) * (max(n, width) if source.held else 4 * width)
-        elif source.held:  # Gram matrices, a basis of residuals, or a rotated copy.
-            work = 8 * (n * width + 3 * min(n, width) ** 2)
+            work = 6 * min(n, width) * (max(n, width) if source.held else 4 * width)
+        elif source.held:  # Gram matrices, and a basis of residuals or of the rows' span.
+            work = n * width + 3 * min(n, width) ** 2
         else:
-            work = 8 * (loop.block if loop and loop.block else 0) * 4 * width
+            work = 4 * width * (loop.block if loop and loop.block else 0)
         what = f"method={self.method} with data.mode={source.mode} at n={brief(n)} and d={brief(self.spec.spectrum.d)}"
-        memory.require(source.lane_bytes + work, what, "Lower n or problem.d, or use method=predict.")
-        if self.reads or (self.method == "train" and loop and not loop.lanes):
+        memory.require(source.lane_bytes + 8 * work, what, "Lower n or problem.d, or use method=predict.")
+        return source.lane_bytes + 8 * work
+
+    @cached_property
+    def group_size(self) -> int:
+        """How many trials run side by side."""
+        if self.method == "predict":
             return 1
-        room = memory.GROUP_BYTES * (4 if self.spec.device != "cpu" else 1)
-        return int(np.clip(room // (source.lane_bytes + work), 1, 512))
+        fit = memory.GROUP_BYTES * (1 if self.spec.device == "cpu" else 4) // self.lane_bytes
+        alone = self.reads or (self.method == "train" and self.plan.loop and not self.plan.loop.lanes)
+        return 1 if alone else int(np.clip(fit, 1, 512))

@@ -29,7 +29,10 @@ class Diagonal(Linear):
 
 
 def train(
-    model: nn.Module, optimizer: Optimizer, scheduler: LRScheduler | None, batches: Iterable[tuple[Tensor, Tensor]]
+    model: nn.Module,
+    optimizer: Optimizer,
+    scheduler: LRScheduler | None,
+    batches: Iterable[tuple[Tensor, Tensor]],
 ) -> Iterator[Tensor]:
     """Take a step for each batch, and yield the loss before it: ½·mean((xᵀw − y)²), summed over the lanes."""
     for X, y in batches:
@@ -42,7 +45,9 @@ def train(
 
         loss = optimizer.step(closure)  # type: ignore[arg-type]
         if loss is None:  # The optimizer kept the loss to itself.
-            raise TypeError(f"{type(optimizer).__name__}.step(closure) must call the closure and return its loss.")
+            raise TypeError(
+                f"{type(optimizer).__name__}.step(closure) must call the closure and return its loss."
+            )
         if isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step(loss)
         elif scheduler:

@@ -61,14 +61,20 @@ def _axes(job: Job, steps: list[int], columns: dict[str, Array], extremes: Array
     forms = [job.plan_for(trial).form for trial in extremes] if "gram" in job.reads else [form]
     if form:
         sums = [
-            each.step_sums(steps) if isinstance(each, Visits) else np.array(steps, dtype=float) * (each.lr or np.nan)
+            each.step_sums(steps)
+            if isinstance(each, Visits)
+            else np.array(steps, dtype=float) * (each.lr or np.nan)
             for each in forms
             if isinstance(each, Visits | Filter)
         ]
         step_sum = np.mean(sums, axis=0)
     else:
         step_sum = np.where(np.array(steps) > 0, columns.get("step_sum", 0 * columns["risk"]).mean(0), 0)
-    return {"epochs": [rows / job.spec.n for rows in seen], "samples_seen": step_column(seen), "step_sum": step_sum}
+    return {
+        "epochs": [rows / job.spec.n for rows in seen],
+        "samples_seen": step_column(seen),
+        "step_sum": step_sum,
+    }
 
 
 def _at(bounds: pd.DataFrame, row: int, risk: float) -> dict[str, Any]:
@@ -88,7 +94,7 @@ def result(job: Job, curves: Curves, summary: dict[str, Any]) -> Result:
     """What the curves show. If the run was cut short: its complete trials, or else the steps it has reached."""
     done, rows = curves.position
     ended = done > 0
-    trials = done or (1 if job.method == "predict" else min(job.group_size(job.source), job.spec.trials))
+    trials = done or min(job.group_size, job.spec.trials)
     rows = shown_steps(job, curves.columns["risk"][:trials, : None if ended else rows])
     columns = {name: values[:trials, :rows] for name, values in curves.columns.items()}
     steps, risk, extremes = job.steps[:rows], columns["risk"], curves.extremes[:trials]
@@ -119,6 +125,10 @@ def result(job: Job, curves: Curves, summary: dict[str, Any]) -> Result:
     if ended:
         summary["risk"] |= {"final": mean[-1], "final_se": se[-1]}
     if best is not None and (ended or not is_solver(job)):
-        summary["risk"] |= {"best": mean[best], "best_se": se[best], "best_step": whole("step", steps[best], 0)}
+        summary["risk"] |= {
+            "best": mean[best],
+            "best_se": se[best],
+            "best_step": whole("step", steps[best], 0),
+        }
         summary["bounds_at_best"] = _at(bounds, best, mean[best])
     return Result(strict(summary), pd.DataFrame(table), bounds, {"steps": step_column(steps), "risk": risk})

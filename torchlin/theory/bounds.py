@@ -140,8 +140,13 @@ def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
         "effective_variance": undamped * (D / n + (D1 / n) ** 2 if at.gaussian else D1 / n),
         "variance": spectrum.noise_var * D / n,
     }
-    violations = {"η > 1/(2 tr Σ)": 2 * lr * spectrum.trace > SLACK, "t > b·n": t > at.constants.b * n * (1 + 1e-15)}
-    return Terms(terms, {"k_star": k, "D": D, "D1": D1}, at.constants.c1, violations | _too_many_components(at, k))
+    violations = {
+        "η > 1/(2 tr Σ)": 2 * lr * spectrum.trace > SLACK,
+        "t > b·n": t > at.constants.b * n * (1 + 1e-15),
+    }
+    return Terms(
+        terms, {"k_star": k, "D": D, "D1": D1}, at.constants.c1, violations | _too_many_components(at, k)
+    )
 
 
 def _ridge(at: Instance, t: Array, penalty: float, *, lower: bool) -> Terms:
@@ -178,7 +183,11 @@ def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
                 logarithm += 2.0 * length * np.log1p(np.where(h < 1, -h, h - 2))
             return float(np.exp(np.minimum(logarithm, 700)) @ energy)
 
-    terms = {"head_bias": bias(0, k[0]), "tail_bias": bias(k[0], np.inf), "variance": spectrum.noise_var * variance}
+    terms = {
+        "head_bias": bias(0, k[0]),
+        "tail_bias": bias(k[0], np.inf),
+        "variance": spectrum.noise_var * variance,
+    }
     if not lower:
         terms["effective_variance"] = spectrum.signal * variance
     return Terms(

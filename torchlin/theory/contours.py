@@ -14,7 +14,9 @@ SHORT = 64  # Fewer steps than this are too few for Talbot's contour.
 
 _theta = np.pi * (np.arange(12) + 0.5) / 12
 _TALBOT = 24 * (0.5017 * _theta / np.tan(0.6407 * _theta) - 0.6122 + 0.2645j * _theta)
-_TANGENT = 24 * (0.5017 / np.tan(0.6407 * _theta) - 0.5017 * 0.6407 * _theta / np.sin(0.6407 * _theta) ** 2 + 0.2645j)
+_TANGENT = 24 * (
+    0.5017 / np.tan(0.6407 * _theta) - 0.5017 * 0.6407 * _theta / np.sin(0.6407 * _theta) ** 2 + 0.2645j
+)
 _TALBOT_WEIGHT = _TANGENT / (24j * _TALBOT)
 _TALBOT_START = 24 * (0.5017 / 0.6407 - 0.6122)
 
@@ -44,4 +46,6 @@ def descent(t: Array, lr: float) -> Poles:
         # NumPy's log1p loses a tiny complex argument.
         return Poles(start, z, np.exp(t[:, None] * scipy.special.log1p(lr * z)) * _TALBOT_WEIGHT)
     circle = 1.08 * np.exp(1j * np.pi * (np.arange(128) + 0.5) / 128)  # 1 + ηz
-    return Poles(np.array([0.08 / lr]), (circle[None] - 1) / lr, circle ** (t[:, None] + 1) / (256 * (circle - 1)))
+    return Poles(
+        np.array([0.08 / lr]), (circle[None] - 1) / lr, circle ** (t[:, None] + 1) / (256 * (circle - 1))
+    )

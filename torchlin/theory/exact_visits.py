@@ -60,7 +60,9 @@ class _Noise:
             K, G = X @ X.mT, weighted @ X.mT
 
         label = rows - rows[:, :1] + columns - visits if self.one_pass else rows
-        residual = (-predict @ self.states[-1]).scatter_add_(2, label[..., None], X.new_ones(lanes, visits, 1))
+        residual = (-predict @ self.states[-1]).scatter_add_(
+            2, label[..., None], X.new_ones(lanes, visits, 1)
+        )
         delta = block.solve(K, residual)
         mixed = torch.stack([((weighted @ W) * delta).sum(-1) for W in self.states], dim=1).expand(-1, 2, -1)
         among = G * (delta @ delta.mT)
@@ -78,10 +80,15 @@ class _Noise:
         return products.diagonal(dim1=1, dim2=2)[:, 2:].T.clamp(min=0)
 
 
-def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Iterator[tuple[int, Tensor, Tensor]]:
+def bias_and_variance(
+    form: Visits, sample: Sample, steps: Sequence[int]
+) -> Iterator[tuple[int, Tensor, Tensor]]:
     """After each block: the step reached, and both (T, lanes) at the logged steps in it."""
     lanes, width = sample.eigenvalues.shape
-    state, noise = sample.w_star.new_zeros(lanes, 2, width), _Noise(form, sample) if sample.noise_var else None
+    state, noise = (
+        sample.w_star.new_zeros(lanes, 2, width),
+        _Noise(form, sample) if sample.noise_var else None,
+    )
     for block in blocks(form, sample, steps, max(1, 64 // form.batches.size)):
         X, y = sample.noiseless.batch(block.stretch.rows)
         weights, _ = advance(block, state, X, y)

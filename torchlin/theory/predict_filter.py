@@ -39,13 +39,17 @@ def _negative_kappa(bands: Bands, n: float, z: float, high: float) -> float:
     def slope(u: float) -> float:
         return float(_equation(bands, n, np.array(side * np.exp(u)))[1])
 
-    edge = side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
+    edge = (
+        side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
+    )
     limit = float(_equation(bands, n, np.array(edge))[0]) if bands.multiplicity.sum() != n else 0.0
     if z <= limit:
         raise SettingError(
             f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
         )
-    return brentq(lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
+    return brentq(
+        lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000
+    )
 
 
 def _real_kappa(bands: Bands, n: float, z: Array) -> Array:

@@ -1,0 +1,2 @@
+_target_: torchlin.studies.collect.Collect
+path: ??? # the folder of a sweep, or any folder with runs under it

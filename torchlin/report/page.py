@@ -1,0 +1,47 @@
+"""report.html: one file that needs no network."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jinja2 import Environment
+from markupsafe import Markup, escape
+
+from torchlin.report.charts import Panel
+
+
+@dataclass(frozen=True)
+class Section:
+    """In `claim`, `rule` and `finding`, x^{a} and x_{a} are set as powers and indices. The rest is plain text."""
+
+    id: str
+    title: str
+    claim: str = ""
+    rule: str = ""
+    finding: str = ""
+    verdict: str = ""
+    notes: Sequence[str] = ()
+    figures: Mapping[str, Sequence[Panel]] = field(default_factory=dict)  # By file name.
+    table: Sequence[Sequence[str]] = ()  # The header first.
+    command: str = ""
+
+
+def _formula(text: str) -> Markup:
+    html, count = str(escape(text)), 1
+    while count:  # From the innermost braces outward.
+        html, count = re.subn(
+            r"([_^])\{([^{}]*)\}",
+            lambda m: "<{0}>{1}</{0}>".format("sub" if m[1] == "_" else "sup", m[2]),
+            html,
+        )
+    return Markup(html)
+
+
+def page(title: str, introduction: str, sections: Sequence[Section], pngs: Mapping[str, bytes]) -> str:
+    environment = Environment(autoescape=True, trim_blocks=True)
+    environment.filters["formula"] = _formula
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    images = {name: base64.b64encode(png).decode() for name, png in pngs.items()}
+    return template.render(title=title, introduction=introduction, sections=sections, images=images)

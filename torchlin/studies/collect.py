@@ -1,0 +1,143 @@
+"""study=collect: one table and figure from the runs under a folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from torchlin.folder import COMPLETE
+from torchlin.report.board import Board
+from torchlin.report.charts import Panel, Series
+from torchlin.report.page import Section
+from torchlin.report.runs import FIELDS, find_runs
+from torchlin.report.tables import aligned, number
+from torchlin.results import Result, load
+from torchlin.runner.job import Spec
+from torchlin.settings import SettingError
+from torchlin.studies.base import Maker, Report, Row, Unit
+
+MAX_CURVES = 24
+
+
+def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
+    return " ".join(
+        f"{key}={run[key]:g}" if isinstance(run[key], float) else f"{key}={run[key]}"
+        for key in keys
+        if pd.notna(run[key])
+    )
+
+
+def _varied(runs: pd.DataFrame) -> list[str]:
+    """The keys that differ between runs, less those that merely follow from the algorithm or the problem."""
+    keys = [str(key) for key in runs if key not in FIELDS and runs[key].nunique() > 1]
+    return [
+        key
+        for key in keys
+        if (group := key.partition(".")[0]) not in keys
+        or group == key
+        or runs.groupby(group)[key].nunique().max() > 1
+    ]
+
+
+def _final_risks(runs: pd.DataFrame, keys: list[str]) -> Panel:
+    numeric = [key for key in keys if pd.to_numeric(runs[key], errors="coerce").notna().all()]
+    if not numeric:
+        return Panel(
+            "run",
+            "last excess risk",
+            [Series(None, runs.index, runs["risk"], 6, "", se=runs["risk_se"])],
+            log=(False, True),
+        )
+    x = max(numeric, key=lambda key: (key != "seed", runs[key].nunique()))
+    others = [key for key in keys if key != x]
+    runs = runs.assign(
+        x=pd.to_numeric(runs[x]), label=[_label(run, others) for run in runs.to_dict("records")]
+    )
+    groups = runs.sort_values("x").groupby("label")
+    series = [
+        Series(
+            str(label) if groups.ngroups <= MAX_CURVES else None,
+            part["x"],
+            part["risk"],
+            colour,
+            se=part["risk_se"],
+        )
+        for colour, (label, part) in enumerate(groups)
+    ]
+    return Panel(x, "last excess risk", series, log=(bool(runs["x"].min() > 0), True))
+
+
+def _curves(runs: pd.DataFrame, keys: list[str]) -> Panel:
+    series = []
+    for colour, run in enumerate(runs.head(MAX_CURVES).to_dict("records")):
+        result = load(run["folder"])
+        if isinstance(result, Result) and len(curves := result.curves):
+            label = _label(run, keys) or Path(run["folder"]).name
+            series.append(
+                Series(
+                    label,
+                    curves["step"],
+                    curves["excess_risk"],
+                    colour,
+                    ("-", "--", ":")[colour // 8],
+                    len(curves) < 3,
+                )
+            )
+    return Panel(
+        "step", "excess risk", series, f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else ""
+    )
+
+
+def _checked(run: Row) -> Row:
+    """A run whose files are damaged is listed as failed."""
+    try:
+        load(run["folder"])
+    except SettingError as error:
+        return run | {"status": "failed", "error": str(error), "risk": None}
+    return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collect:
+    path: str
+    jobs: ClassVar[int] = 1
+
+    def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
+        runs = find_runs(Path(str(self.path)).expanduser())
+        if runs.empty:
+            raise SettingError(f"study.path={self.path} holds no runs. Give the folder of a sweep.")
+        return {"runs": lambda: [_checked(run) for run in runs.to_dict("records")]}  # type: ignore[arg-type]
+
+    def log(self, board: Board, rows: list[Row]) -> None:
+        board.scalars(
+            "runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)}
+        )
+
+    def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
+        rows = rows.astype({"risk": float, "risk_se": float})
+        usable = rows[rows["status"] != "failed"]
+        keys, unfinished = _varied(usable), int((~rows["status"].isin(COMPLETE)).sum())
+        table = [["folder", "status", "last risk", "best risk", "keys", "error"]]
+        for run in rows.fillna({"error": "", "overrides": ""}).to_dict("records"):
+            label = run["overrides"] if run["status"] == "failed" else _label(run, keys)
+            table.append(
+                [
+                    run["folder"],
+                    run["status"],
+                    number(run["risk"], run["risk_se"]),
+                    number(run["best_risk"]),
+                    label,
+                    run["error"],
+                ]
+            )
+        figures = {"collect": [_final_risks(usable, keys)], "curves": [_curves(usable, keys)]}
+        return Report(
+            f"The runs under {self.path}",
+            f"{len(rows)} runs, of which {unfinished} did not run to their end.",
+            [Section("runs", "Runs", figures=figures, table=table)],
+            {"runs": rows[["folder", "status"]].to_dict("records")},
+            aligned(table),
+            [f"{unfinished} of {len(rows)} runs did not run to their end."] * bool(unfinished),
+        )

@@ -1,0 +1,57 @@
+"""Rates in n: the paper's for the power law, and those fitted to measurements. Risk ∝ n^-exponent."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from torchlin.problems.spectrum import Array
+from torchlin.runner.outcome import standard_error
+
+
+def minimax(a: float, r: float) -> float:
+    """Proposition 5.1."""
+    return 2 * a * r / (1 + 2 * a * r)
+
+
+def claimed(algo: str, a: float, r: float) -> float | None:
+    """Corollaries 5.2 to 5.4. SGD's is an exponent of N = n/log n."""
+    return {"gd": minimax(a, r), "ridge": minimax(a, min(r, 1)), "sgd": min(minimax(a, r), 2 * r)}.get(algo)
+
+
+def prescribed(algo: str, a: float, r: float, n: int, trace: float, gd_lr: float) -> dict[str, Any]:
+    """The setting in the algorithm's corollary, where it gives one."""
+    b = 1 + 2 * a * r
+    if algo == "gd":
+        return {"steps": max(1, round(n ** (a / b) / gd_lr))}
+    if algo == "ridge" and r <= 1:
+        return {"penalty": n ** (-a / b)}
+    if algo == "sgd" and b >= a and n > 1:
+        return {"lr": (n / math.log(n)) ** (a / b - 1) / (4 * trace)}
+    return {}
+
+
+def fit(n: Sequence[float], risks: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The least-squares exponent, from each n's risks by trial, and its standard error.
+
+    The error is the larger of the sampling error and the one that the scatter about the line implies.
+    Trial k shares its seed across n, so the sampling error is taken trial by trial.
+    """
+    if len({len(each) for each in risks}) > 1 or not (np.mean(risks, axis=1) > 0).all():
+        return math.nan, math.nan
+    x, means = np.log(np.array(n, dtype=float)), np.mean(risks, axis=1)
+    x, y = x - x.mean(), np.log(means)
+    weights = -x / (x @ x)
+    exponent = float(weights @ y)
+    scatter = (
+        math.sqrt(np.sum((y - y.mean() + exponent * x) ** 2) / (len(x) - 2) / (x @ x))
+        if len(x) > 2
+        else math.nan
+    )
+    return exponent, float(np.fmax(standard_error(weights @ (np.array(risks) / means[:, None])), scatter))
+
+
+def local_slopes(n: Sequence[float], risk: Sequence[float]) -> Array:
+    values = np.array(risk, dtype=float)
+    return -np.diff(np.log(np.where(values > 0, values, np.nan))) / np.diff(np.log(np.array(n, dtype=float)))

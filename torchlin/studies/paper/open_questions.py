@@ -1,0 +1,162 @@
+"""The paper's open questions, measured at sizes that can be sampled. There are no verdicts here."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from torchlin.algorithms import GD, PCR, MultiEpochSGD, Ridge
+from torchlin.problems import Polylog, Spike
+from torchlin.report.charts import Panel, Series
+from torchlin.report.page import Section
+from torchlin.report.tables import number
+from torchlin.runner.job import Spec
+from torchlin.studies.base import Row, Unit
+from torchlin.studies.compare import paired_ratio
+from torchlin.studies.paper.measurements import CLASSIC, MILD, PROBLEMS, SAMPLED_N, entrant, tuned
+from torchlin.theory.bounds import Instance, gd_upper_sgd_type
+
+_RIVALS = (
+    *CLASSIC,
+    entrant("5 epochs, reshuffled", MultiEpochSGD),
+    entrant("5 epochs, with replacement", MultiEpochSGD, order="replacement"),
+    entrant("pcr", PCR),
+)
+_OVERSHOOT = (1, 1.005, 1.01, 1.02, 1.05, 1.1, 1.3, 1.6, 1.9)
+_QUIET = "spike, α=0.25, σ²=0.001"
+
+
+def _beyond_limits(spec: Spec) -> list[Row]:
+    penalties = [share / spec.n for share in (-0.85, -0.8, -0.7, -0.6, -0.4, -0.2, 0, 0.25, 0.5, 1)]
+    ridge = replace(entrant("signed ridge", Ridge), grid={"penalty": penalties})
+    rows = tuned(
+        spec, _QUIET, ridge, *(entrant(f"gd at {lr}/gram", GD, lr=f"{lr}/gram") for lr in _OVERSHOOT)
+    )
+    return [row | {"question": "limits"} for row in rows]
+
+
+def _gaussian_form(spec: Spec, label: str) -> list[Row]:
+    steps = np.unique(np.geomspace(1, 8 * spec.n, 24).round())
+    rows = tuned(spec, label, replace(CLASSIC[0], grid={"steps": [int(t) for t in steps]}))
+    bound = gd_upper_sgd_type(
+        Instance(spec.spectrum, spec.n, gaussian=True), steps, 0.5 / spec.spectrum.trace
+    )
+    return [
+        row | {"question": "design", "design": spec.design, "gaussian_form": v}
+        for row, v in zip(rows, bound.value, strict=True)
+    ]
+
+
+def _rivals(spec: Spec, label: str) -> list[Row]:
+    return [row | {"question": "rivals"} for row in tuned(spec, label, *_RIVALS)]
+
+
+def measure(seed: int) -> Iterator[Unit]:
+    for label in ("power law, r=0.1", "power law, r=2", "spike", MILD):
+        yield partial(_rivals, Spec(problem=PROBLEMS[label], n=SAMPLED_N, seed=seed), label)
+    yield partial(_beyond_limits, Spec(problem=Spike(alpha=0.25, noise_var=0.001), n=SAMPLED_N, seed=seed))
+    for label, problem in ((MILD, PROBLEMS[MILD]), ("polylog, no noise", Polylog(noise_var=0))):
+        for design in ("gaussian", "rademacher", "uniform"):
+            for n in (16, 32, 64, 128):
+                yield partial(_gaussian_form, Spec(problem=problem, n=n, seed=seed, design=design), label)
+
+
+def _rival_section(rows: pd.DataFrame) -> Section:
+    best = rows[rows["best"].eq(True)].set_index(["problem", "algo"])
+    problems, algos = (list(dict.fromkeys(rows[column])) for column in ("problem", "algo"))
+    ratios = {
+        (p, a): paired_ratio(best["risks"][p, a], best["risks"][p, "gd"]) for p in problems for a in algos
+    }
+    table = [["risk / tuned GD's", *problems]]
+    table += [
+        [a, *(number(*ratios[p, a]) + " †" * isinstance(best["edge"][p, a], str) for p in problems)]
+        for a in algos[1:]
+    ]
+
+    def span(algo: str, *others: str) -> str:
+        values = [best["risk"][p, algo] / min(best["risk"][p, other] for other in others) for p in problems]
+        return f"{min(values):.2g} to {max(values):.2g}"
+
+    panels = []
+    for problem in problems[0], problems[-1]:
+        paths = rows[rows["problem"] == problem].sort_values("regularisation").groupby("algo")
+        series = [
+            Series(a, paths.get_group(a)["regularisation"], paths.get_group(a)["risk"], c)
+            for c, a in enumerate(algos)
+        ]
+        panels.append(Panel("effective regularisation", "excess risk", series, problem))
+    return Section(
+        "open_reuse",
+        "Open questions: multi-epoch SGD and PCR",
+        finding=f"Over these problems at n = {SAMPLED_N}, five reshuffled epochs have {span(algos[3], 'gd', 'sgd')} times the "
+        f"risk of the better of GD and SGD, and with replacement {span(algos[4], 'gd', 'sgd')} times. "
+        f"PCR has {span('pcr', 'gd')} times GD's risk.",
+        figures={"open_reuse": panels},
+        table=table,
+        notes=["† The best setting is at an end of its range, such as the paper's limit on SGD's step."],
+    )
+
+
+def _limits_section(rows: pd.DataFrame) -> Section:
+    ridge = rows[rows["algo"] == "signed ridge"].astype({"value": float})
+    gd = rows[(rows["algo"] != "signed ridge") & rows["best"].eq(True)]
+
+    def chosen(part: pd.DataFrame) -> pd.Series:
+        return part.iloc[int(np.nanargmin(part["tuning_risk"]))]
+
+    signed, plain, oscillating = chosen(ridge), chosen(ridge[ridge["value"] >= 0]), chosen(gd)
+    return Section(
+        "open_limits",
+        "Open questions: negative ridge and oscillating GD",
+        finding=f"On the {_QUIET} at n = {SAMPLED_N}, the best penalty tried is {signed['value']:.2g}, with the risk "
+        f"{number(signed['risk'], signed['risk_se'])} against {number(plain['risk'], plain['risk_se'])} for λ ≥ 0. "
+        f"The best step tried is {oscillating['algo'].removeprefix('gd at ')}, stopped at t = {float(oscillating['value']):g}, "
+        f"with {number(oscillating['risk'], oscillating['risk_se'])} against {number(gd['risk'].iloc[0], gd['risk_se'].iloc[0])} at 1/gram.",
+        figures={
+            "open_limits": [
+                Panel(
+                    "penalty × n",
+                    "excess risk",
+                    [Series("ridge", ridge["value"] * SAMPLED_N, ridge["risk"], 1, se=ridge["risk_se"])],
+                    log=(False, True),
+                ),
+                Panel(
+                    "step × ‖XXᵀ‖/n",
+                    "excess risk",
+                    [Series("GD, best stopping time", _OVERSHOOT, gd["risk"], 0, se=gd["risk_se"])],
+                    log=(False, True),
+                ),
+            ]
+        },
+    )
+
+
+def _design_section(rows: pd.DataFrame) -> Section:
+    worst = (
+        rows.assign(ratio=rows["risk"] / rows["gaussian_form"])
+        .groupby(["problem", "design", "n"])["ratio"]
+        .max()
+    )
+    panels = []
+    for problem, part in worst.reset_index().groupby("problem"):
+        series = [
+            Series(str(design), each["n"], each["ratio"], c)
+            for c, (design, each) in enumerate(part.groupby("design"))
+        ]
+        panels.append(
+            Panel("n", "worst risk / Gaussian form, up to constants", series, str(problem), log=(True, False))
+        )
+    found = ", ".join(f"{ratio:.3g} for {design}" for design, ratio in worst.groupby("design").max().items())
+    return Section(
+        "open_design",
+        "Open question: Theorem 4.3's Gaussian form for other designs",
+        finding=f"Over t ≤ 8n and n ≤ 128, with no noise, the worst ratio of GD's risk to the Gaussian form is {found} data.",
+        figures={"open_design": panels},
+    )
+
+
+def sections(rows: pd.DataFrame) -> list[Section]:
+    builders = {"rivals": _rival_section, "limits": _limits_section, "design": _design_section}
+    return [build(rows[rows["question"] == question]) for question, build in builders.items()]
