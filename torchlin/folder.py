@@ -58,9 +58,7 @@ def describe(value: Any) -> Any:
         module = value.__module__.split(".")
         return ".".join([*(module[:2] if module[0] == "torchlin" else module), value.__qualname__])
     fields = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-    return {"_target_": describe(type(value))} | (
-        describe(fields) if hasattr(value, "__dataclass_fields__") else {}
-    )
+    return {"_target_": describe(type(value))} | (describe(fields) if hasattr(value, "__dataclass_fields__") else {})
 
 
 def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,13 +87,9 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
         raise SettingError(f"{path} was not written by torchlin. Give the folder of a run.")
     if summary["format"] > FORMAT:
-        raise SettingError(
-            f"{path} has the newer format {summary['format']}, not {FORMAT}. Upgrade torchlin."
-        )
+        raise SettingError(f"{path} has the newer format {summary['format']}, not {FORMAT}. Upgrade torchlin.")
     if missing := {"kind", "status", "config", "files"} - set(summary):
-        raise SettingError(
-            f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Restore it, or run again."
-        )
+        raise SettingError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}. Restore it, or run again.")
     return summary
 
 
@@ -121,9 +115,7 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise SettingError(
-                f"out={path} is in use by a run that is going on. Choose another folder."
-            ) from None
+            raise SettingError(f"out={path} is in use by a run that is going on. Choose another folder.") from None
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
@@ -160,9 +152,7 @@ class Folder:
 
     def save_summary(self, status: str = "running") -> None:
         self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}
-        self.write(
-            "summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False
-        )
+        self.write("summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False)
 
     def close(self) -> None:
         self._lock.close()

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from torchlin.settings import SettingError
 
-GROUP_BYTES = (
-    2**29
-)  # Trials run side by side up to this size. It is fixed, so groups are the same everywhere.
+GROUP_BYTES = 2**29  # Trials run side by side up to this size. It is fixed, so groups are the same everywhere.
 
 
 def limit() -> float:

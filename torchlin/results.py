@@ -37,7 +37,7 @@ def _read(path: Path, size: int) -> Any:
         if path.suffix == ".npz":
             with np.load(path) as arrays:
                 return dict(arrays)
-        table = pd.read_csv(path, float_precision="round_trip", dtype={"reason": str})
+        table = pd.read_csv(path, dtype={"reason": str})
         if "step" in table and table["step"].dtype != np.int64 and len(table):
             table["step"] = table["step"].astype(float)
         return table

@@ -46,16 +46,12 @@ class Torch:
         choice("algo.needs", self.needs, ("literal", "span"))
         for key, factory in (("optimizer", self.optimizer), ("scheduler", self.scheduler or LRScheduler)):
             if not callable(factory):
-                raise SettingError(
-                    f"algo.{key}={factory} names no class. Set ++algo.{key}._target_=module.Class."
-                )
+                raise SettingError(f"algo.{key}={factory} names no class. Set ++algo.{key}._target_=module.Class.")
         if self._lr() is not None:
             parse_step("algo.optimizer.lr", self._lr())
         if self.needs == "span" and _class(self.optimizer) in (*_AXIS_ALIGNED, optim.Adafactor):
             name = _class(self.optimizer).__name__
-            raise SettingError(
-                f"algo.needs=span is false of {name}, which follows the axes. Use algo.needs=literal."
-            )
+            raise SettingError(f"algo.needs=span is false of {name}, which follows the axes. Use algo.needs=literal.")
 
     def _lr(self) -> float | str | None:
         return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
@@ -79,15 +75,11 @@ class Torch:
                 if self.scheduler and known[1]:
                     self.scheduler(built)
             except (ValueError, TypeError) as error:
-                raise SettingError(
-                    f"algo.optimizer or algo.scheduler refuses its settings: {error}"
-                ) from None
+                raise SettingError(f"algo.optimizer or algo.scheduler refuses its settings: {error}") from None
         by_step_alone = scheduler is None or (known[1] and scheduler is not ReduceLROnPlateau)
         lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
         time = scales.step(lr) * rows.steps if lr is not None else math.nan
-        return Plan(
-            Loop(optimizer, rows, self.scheduler, lanes=lanes), regularisation=1 / time if time else math.inf
-        )
+        return Plan(Loop(optimizer, rows, self.scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         """The stopping time. Training is slow, so the grid grows only to 16 times `epochs`."""

@@ -30,9 +30,7 @@ class PCR:
         def gain(mu: Tensor, k: Tensor) -> Tensor:
             return (torch.arange(len(mu), device=mu.device) < k) / mu
 
-        k = int(
-            min(whole("algo.components", self.components, low=0), scales.n, scales.d)
-        )  # There are no more.
+        k = int(min(whole("algo.components", self.components, low=0), scales.n, scales.d))  # There are no more.
         return Plan(form=Filter(gain, k), regularisation=scales.eigenvalue(k) if k else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
@@ -82,9 +80,7 @@ class SpectralFilter:
         def gain(mu: Tensor, t: Tensor) -> Tensor:
             g = torch.as_tensor(function("algo.gain", self.gain, {})(mu.clone(), self.penalty)).to(mu)
             if g.shape != mu.shape:
-                raise SettingError(
-                    f"algo.gain returned the shape {tuple(g.shape)}. Return one gain for each mu."
-                )
+                raise SettingError(f"algo.gain returned the shape {tuple(g.shape)}. Return one gain for each mu.")
             return g.expand(len(t), -1)
 
         return Plan(form=Filter(gain), regularisation=self.penalty)

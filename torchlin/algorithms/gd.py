@@ -45,4 +45,6 @@ class GD:
         )
 
     def knob(self, scales: Scales) -> Knob:
-        return Knob("steps", 1, 8 * scales.n, (1, 1e100), integer=True, path=True)
+        oscillates = scales.step(self.lr) * scales.gram > 1 + 1e-12  # Then the risk has no single valley.
+        every = range(1, 257) if oscillates else ()
+        return Knob("steps", 1, 8 * scales.n, (1, 1e100), integer=True, also=every, path=True)

@@ -1,7 +1,7 @@
 """How an algorithm describes itself. It runs nothing, and never sees w*."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,9 +52,7 @@ def parse_step(key: str, lr: Any) -> tuple[float, str]:
             return real(key, float(factor), 1e-100), unit
     except ValueError:
         pass
-    raise SettingError(
-        f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram."
-    )
+    raise SettingError(f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram.")
 
 
 @dataclass(frozen=True)
@@ -88,6 +86,7 @@ class Knob:
     high: float
     limits: tuple[float, float] = (1e-100, 1e100)
     integer: bool = False
+    also: Sequence[float] = ()  # Values to try in any case.
     path: bool = False  # Whether the value is the number of steps, so that one curve holds all values.
 
 

@@ -22,17 +22,12 @@ def _plan(penalty: float, scales: Scales) -> Plan:
     rank = int(min(scales.n, scales.d))
     optimizer = partial(RidgeCG, penalty=penalty, rank=rank, lanes=True)
     return Plan(
-        Loop(
-            optimizer, Batches(scales.n, scales.n, epochs=rank), lanes=True, solver=True, in_span=penalty < 0
-        ),
+        Loop(optimizer, Batches(scales.n, scales.n, epochs=rank), lanes=True, solver=True, in_span=penalty < 0),
         Filter(
             lambda mu, t: (1 / (mu + penalty)).expand(len(t), -1),
             poles=partial(contours.ridge, penalty=penalty),
         ),
-        {
-            bound.__name__: partial(bound, penalty=penalty)
-            for bound in (bounds.ridge_upper, bounds.ridge_lower)
-        },
+        {bound.__name__: partial(bound, penalty=penalty) for bound in (bounds.ridge_upper, bounds.ridge_lower)},
         penalty,
     )
 

@@ -95,9 +95,7 @@ class MultiEpochSGD(_Stochastic):
         def factor(step: int) -> float:
             value = float(schedule(min(step, total), total, per_epoch)) if total else 1.0
             if not 0 <= value < math.inf:
-                raise SettingError(
-                    f"algo.schedule returned {value} at step {step}. Return a number from 0 up."
-                )
+                raise SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
             return value
 
         averaged = math.ceil(Fraction(str(self.average_last)) * total)

@@ -17,17 +17,13 @@ def build(key: str, node: Any) -> Any:
         return [build(key, item) for item in node]
     if not isinstance(node, Mapping):
         return node
-    arguments = {
-        name: build(f"{key}.{name}", value) for name, value in node.items() if not str(name).startswith("_")
-    }
+    arguments = {name: build(f"{key}.{name}", value) for name, value in node.items() if not str(name).startswith("_")}
     if "_target_" not in node:
         return arguments
     target = locate(f"{key}._target_", node["_target_"])
     if not callable(target):
         raise SettingError(f"{key}._target_={node['_target_']} is not a class or a function. Check the name.")
-    known_keys(
-        f"{key}.", {name: 0 for name in node if name not in arguments}, ("_target_", "_partial_", "_convert_")
-    )
+    known_keys(f"{key}.", {name: 0 for name in node if name not in arguments}, ("_target_", "_partial_", "_convert_"))
     parameters = inspect.signature(target).parameters.values()
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
         known_keys(
@@ -38,20 +34,14 @@ def build(key: str, node: Any) -> Any:
     if node.get("_partial_") or key.rpartition(".")[2] in _FACTORIES:
         return partial(target, **arguments)
     for p in parameters:
-        if (
-            p.default is p.empty
-            and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-            and p.name not in arguments
-        ):
+        if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in arguments:
             raise SettingError(f"{key}.{p.name} has no value. Give one: +{key}.{p.name}=…")
     return target(**arguments)
 
 
 def build_group(key: str, node: Any) -> Any:
     if not isinstance(node, Mapping) or "_target_" not in node:
-        raise SettingError(
-            f"The config of {key} has no _target_. Name its class, as in `_target_: module.Class`."
-        )
+        raise SettingError(f"The config of {key} has no _target_. Name its class, as in `_target_: module.Class`.")
     return build(key, node)
 
 

@@ -16,6 +16,10 @@ from torchlin.cli import mistakes, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
 
 
+class _PastHydra(BaseException):
+    """Carries a job's error past Hydra, which would add a line of its own to it."""
+
+
 def _settings(config: DictConfig) -> dict[str, Any]:
     """The job's config as plain values, with what a replay needs to know of the command."""
     context = HydraConfig.get()
@@ -52,8 +56,10 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
 @hydra.main(config_path=str(mistakes.CONF), config_name="config", version_base="1.3")
 def _job(config: DictConfig) -> None:
     if HydraConfig.get().mode != RunMode.MULTIRUN:
-        execute(_settings(config), resuming=False)
-        return
+        try:
+            return execute(_settings(config), resuming=False)
+        except Exception as error:
+            raise _PastHydra(error) from None
     # The sweep has claimed this folder, so whatever is in it is this job's own earlier attempt.
     folder = Path(HydraConfig.get().runtime.output_dir)
     with interruptible(), sweep.contained(folder, _command()):
@@ -76,16 +82,18 @@ def _dispatch() -> int:
     if arguments.config_dir:
         mistakes.check_config_dir(Path(arguments.config_dir))
     sys.argv[1:] = sweep.flags_first(sys.argv[1:], arguments.overrides)
-    with sweep.concluded() as outcome:
-        _job()
-    return outcome.code
+    try:
+        with sweep.concluded() as outcome:
+            _job()
+        return outcome.code
+    except _PastHydra as carrier:
+        error = carrier.args[0]
+    raise error
 
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we choose what to show.
-    OmegaConf.register_new_resolver(
-        "absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True
-    )
+    OmegaConf.register_new_resolver("absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True)
     try:
         with interruptible():
             code = _dispatch()

@@ -13,9 +13,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from torchlin.settings import SettingError, choice, flag, known_keys, suggest
 
 _PACKAGE = Path(__file__).parents[1]
-CONF = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-)  # Installed, or a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
 GROUPS = ("algo", "problem", "study")
 
 
@@ -50,11 +48,7 @@ def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
     unused = {"compare": ("algo", "export", "log"), "rates": ("algo", "export", "log", "n")}.get(name)
     for key in map(key_of, overrides):
         group = key.partition(".")[0]
-        used = (
-            group not in unused
-            if unused
-            else group in ("study", "out", "resume", *["seed"] * (name == "paper"))
-        )
+        used = group not in unused if unused else group in ("study", "out", "resume", *["seed"] * (name == "paper"))
         if not used and group in known:
             remedies = {
                 "algo": "Use study.algos=[...] and +study.set.<algo>.<key>=",
@@ -66,9 +60,7 @@ def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
 
 def check_config_dir(folder: Path) -> None:
     if not folder.is_dir():
-        raise SettingError(
-            f"--config-dir {folder} is not a folder. Give the one that holds algo/ or problem/."
-        )
+        raise SettingError(f"--config-dir {folder} is not a folder. Give the one that holds algo/ or problem/.")
     for path in folder.glob("*/*.yaml") if folder.resolve() != CONF.resolve() else ():
         if (CONF / path.relative_to(folder)).exists():
             raise SettingError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
@@ -84,9 +76,7 @@ def check_config_dir(folder: Path) -> None:
         except yaml.YAMLError as error:
             raise SettingError(f"{path} is not valid YAML: {_one_line(error)}") from None
         if text.startswith("\ufeff") and "@package" in text:
-            raise SettingError(
-                f"{path} starts with a BOM, which hides its @package line. Save it without one."
-            )
+            raise SettingError(f"{path} starts with a BOM, which hides its @package line. Save it without one.")
         if not isinstance(content, dict):
             raise SettingError(f"{path} holds no keys. Write lines such as `lr: 0.1`, with the space.")
 
@@ -102,16 +92,13 @@ def _unknown_key(key: str) -> str:
         return f"The key {key} is not in the config. To add it, write ++{key}=…"
     if group not in GROUPS:
         options = [*GROUPS, *_dotted(_yaml(CONF / "config.yaml"))]
-        owners = [
-            f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in (CONF / g).glob("*.yaml"))
-        ]
-        return f"The key {key} is unknown. " + (
-            f"Did you mean {owners[0]}?" if owners else suggest(key, options)
-        )
+        owners = [f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in (CONF / g).glob("*.yaml"))]
+        return f"The key {key} is unknown. " + (f"Did you mean {owners[0]}?" if owners else suggest(key, options))
     name = given.get(group, {"algo": "gd", "problem": "spike"}.get(group))
     if name is None:
         return f"The key {key} needs a study. Add one such as study=compare."
-    path, keys = CONF / group / f"{name}.yaml", []
+    path = CONF / group / f"{name}.yaml"
+    keys: list[str] = []
     if not path.exists():
         return f"{group}={name} has no key {key}. See its keys with {group}={name} --help."
     for parent in yaml.safe_load(path.read_text(encoding="utf-8")).get("defaults", ["_self_"]):
@@ -130,9 +117,7 @@ def explain(error: Exception) -> str | None:
         except SettingError as refusal:
             extra = {"joblib": "joblib", "submitit_slurm": "slurm"}.get(name)
             return (
-                f"That launcher is not installed. Run pip install '.[{extra}]' in the clone."
-                if extra
-                else str(refusal)
+                f"That launcher is not installed. Run pip install '.[{extra}]' in the clone." if extra else str(refusal)
             )
     if isinstance(error, OverrideParseException):
         return f"{error.override} doesn't parse. Write key=value, and quote text with odd characters: \"key='a (1)'\"."

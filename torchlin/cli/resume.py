@@ -38,16 +38,12 @@ def _check(override: Override, saved: Mapping[str, Any]) -> None:
     swept = "," in earlier.get(key, "") or "(" in earlier.get(key, "")
     if swept or override.is_sweep_override() or override.is_delete() or not _same(override.value(), value):
         was = earlier.get(key, f"{key}={value}")
-        raise SettingError(
-            f"{line} contradicts the saved {was}. Leave {key} out to resume, or start a new run."
-        )
+        raise SettingError(f"{line} contradicts the saved {was}. Leave {key} out to resume, or start a new run.")
 
 
 def requested(words: list[str]) -> tuple[dict[str, Any], Path, list[str]] | None:
     """If the command asks to resume: the saved summary, its folder, and the keys that are Hydra's own."""
-    overrides = {
-        override.key_or_group: override for override in OverridesParser.create().parse_overrides(words)
-    }
+    overrides = {override.key_or_group: override for override in OverridesParser.create().parse_overrides(words)}
     if "resume" not in overrides or overrides.pop("resume").value() is not True:
         return None
     if "out" not in overrides:

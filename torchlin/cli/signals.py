@@ -17,7 +17,7 @@ def interruptible() -> Iterator[None]:
 
     A launcher's own handler stays: submitit ignores SIGTERM in order to requeue the job.
     """
-    defaults = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler}
+    defaults: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler}
     ours = [number for number, default in defaults.items() if signal.getsignal(number) == default]
     if threading.current_thread() is not threading.main_thread():
         ours = []

@@ -32,9 +32,7 @@ class Claim(Callback):
             arguments = [word for word in sys.argv[1:] if key_of(word) not in ("out", "resume")]
             summary = new_summary("sweep", plain) | {"arguments": arguments}
             if any(key_of(word) == "out" and "," in word and "'" not in word for word in sys.argv):
-                raise SettingError(
-                    "out can't be swept. Give one folder, which gets a subfolder for each job."
-                )
+                raise SettingError("out can't be swept. Give one folder, which gets a subfolder for each job.")
             _claimed.append(Folder(Path(config.hydra.sweep.dir), summary, resume=config.resume is True))
             _claimed[0].save_summary()
         except (SettingError, OSError) as error:
@@ -77,9 +75,7 @@ def concluded() -> Iterator[Outcome]:
     except KeyboardInterrupt as interruption:
         status = "interrupted"
         if _claimed:
-            interruption.add_note(
-                f"Continue with: python -m torchlin resume=true \"out='{_claimed[0].path}'\""
-            )
+            interruption.add_note(f"Continue with: python -m torchlin resume=true \"out='{_claimed[0].path}'\"")
         raise
     finally:
         if _claimed:
@@ -97,17 +93,13 @@ def _conclude(folder: Folder, status: str) -> int:
             folder.path.rmdir()
         return 1
     failed = int((~runs["status"].isin(COMPLETE)).sum())
-    print(
-        f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.\nfolder: {folder.path}"
-    )
+    print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.\nfolder: {folder.path}")
     folder.summary["runs"] = runs[["folder", "status"]].to_dict("records")
     try:
         folder.write_table("results.csv", runs)
         folder.save_summary("failed" if failed and status == "finished" else status)
     except OSError as error:
-        raise SettingError(
-            f"out={folder.path} can't be written: {error.strerror}. Make room, and resume."
-        ) from None
+        raise SettingError(f"out={folder.path} can't be written: {error.strerror}. Make room, and resume.") from None
     finally:
         folder.close()
     return int(failed > 0)

@@ -33,20 +33,14 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
         if settings["study"]:
             from torchlin.studies.base import conduct
 
-            makers = {
-                name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()
-            }
-            summary, text = conduct(
-                build_group("study", settings["study"]), spec, makers, settings, out, resuming
-            )
+            makers = {name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()}
+            summary, text = conduct(build_group("study", settings["study"]), spec, makers, settings, out, resuming)
         else:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)
     except KeyboardInterrupt as interruption:
         if (out / "summary.json").exists() and not resuming:
-            interruption.add_note(
-                f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={str(out)!r}')}"
-            )
+            interruption.add_note(f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={str(out)!r}')}")
         raise
     except OSError as error:
         ours = (

@@ -72,15 +72,8 @@ class Batches:
         rngs = (generator(sample.seed, trial, Stream.ORDER, epoch) for trial in sample.trials)
         lanes = [np.asarray(self.order(self.n, epoch, rng)) for rng in rngs]
         for rows in lanes:
-            if (
-                rows.shape != (self.n,)
-                or rows.dtype.kind not in "iu"
-                or rows.min() < 0
-                or rows.max() >= self.n
-            ):
-                raise SettingError(
-                    f"algo.order must return n = {self.n} integers from 0 to n − 1 each epoch."
-                )
+            if rows.shape != (self.n,) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= self.n:
+                raise SettingError(f"algo.order must return n = {self.n} integers from 0 to n − 1 each epoch.")
         return torch.from_numpy(np.stack(lanes).astype(np.int64)).to(sample.w_star.device)
 
     def walk(self, sample: Sample, length: int, done: int = 0) -> Iterator[Stretch]:

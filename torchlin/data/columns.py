@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -65,9 +66,7 @@ class Columns:
     def fill(self, out: Array, design: str, seed: int, trial: int, start: int) -> None:
         """Write the rows of X from `start`, which is a tile's first, to `out`."""
         for left in range(0, self.plain, TILE_WIDTH):
-            self.fill_tile_column(
-                out[:, left : min(left + TILE_WIDTH, self.plain)], design, seed, trial, start, left
-            )
+            self.fill_tile_column(out[:, left : min(left + TILE_WIDTH, self.plain)], design, seed, trial, start, left)
         for band, (_, m, _) in enumerate(self.bands):
             factor = out[:, self.plain + band * self.n :][:, : self.n]
             for top in range(0, len(out), self.tile_height):
@@ -83,9 +82,7 @@ class Columns:
 
 def drawable(spectrum: Spectrum) -> float:
     """How many eigenvalues exceed 1e-150·λ₁. The others underflow when squared."""
-    return float(
-        spectrum.first_index(lambda k: spectrum.eigenvalue(k + 1), 1e-150 * spectrum.eigenvalue([1]))[0]
-    )
+    return float(spectrum.first_index(lambda k: spectrum.eigenvalue(k + 1), 1e-150 * spectrum.eigenvalue([1]))[0])
 
 
 def literal(spectrum: Spectrum, n: int) -> Columns:
@@ -97,14 +94,12 @@ def reduced(spectrum: Spectrum, n: int) -> Columns:
     last = drawable(spectrum)
     edges = spectrum.edges[spectrum.edges <= last]
     sizes = np.diff(edges)
-    flat = edges[-1] == last and np.array_equal(
-        spectrum.eigenvalue(edges[:-1] + 1), spectrum.eigenvalue(edges[1:])
-    )
+    flat = edges[-1] == last and np.array_equal(spectrum.eigenvalue(edges[:-1] + 1), spectrum.eigenvalue(edges[1:]))
     exact = flat and np.minimum(sizes, n + 1).sum() <= 8 * (n + 1)
     if exact:
         wide = np.flatnonzero(sizes > n)
         cuts = np.unique([0, *edges[wide], *edges[wide + 1], last]).tolist()
-        ranges = [(start, stop, start in edges[wide]) for start, stop in zip(cuts, cuts[1:], strict=False)]
+        ranges = [(start, stop, start in edges[wide]) for start, stop in pairwise(cuts)]
     else:
         ranges = [(0, min(2 * n, last), False), (2 * n, min(8 * n, last), True), (8 * n, last, True)]
 

@@ -20,6 +20,7 @@ from torchlin.settings import SettingError, brief, choice, whole
 Needs = Literal["rows", "span", "literal"]
 NEEDS: tuple[Needs, ...] = ("rows", "span", "literal")  # From the least demanding to the most.
 MODES = ("auto", "dense", "streamed", "reduced")
+MAX_ROWS = 10**9
 MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
 _CPU = torch.device("cpu")
 
@@ -51,31 +52,19 @@ class Source:
     def meaning(self) -> str:
         d, width = brief(self.columns.spectrum.d), brief(self.width)
         if self.mode == "reduced":
-            law = (
-                "the same distribution of curves"
-                if self.columns.exact
-                else "a two-moment approximation of the tail"
-            )
+            law = "the same distribution of curves" if self.columns.exact else "a two-moment approximation of the tail"
             return f"{width} rotated columns stand for d = {d}, with {law}"
         left_out = f" (the {brief(self.columns.width)} above 1e-150·λ₁)" * (
             self.columns.width < self.columns.spectrum.d
         )
-        how = (
-            f"folded into {width}"
-            if self.folded
-            else "held whole"
-            if self.held
-            else "drawn as rows are needed"
-        )
+        how = f"folded into {width}" if self.folded else "held whole" if self.held else "drawn as rows are needed"
         return f"the literal d = {d} columns{left_out}, {how}"
 
     def _noisy(self, signal: torch.Tensor, seed: int, trials: range, start: int) -> torch.Tensor:
         noise = np.stack([streams.noise(seed, trial, start, start + signal.shape[1]) for trial in trials])
         return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
 
-    def _rows(
-        self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int
-    ) -> Held:
+    def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> Held:
         rows = np.empty((len(trials), stop - start, self.width))
         w_star = torch.from_numpy(self.columns.coordinates[1])
 
@@ -99,14 +88,10 @@ class Source:
                 Held(X, self._noisy(signal, seed, trials, 0)),
                 columns.spectrum.bands(2 * n).energy.sum(),
             )
-            return sample(
-                data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross
-            )
+            return sample(data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross)
 
         lam, w_star = (torch.from_numpy(part).to(device) for part in columns.coordinates)
-        sample = partial(
-            sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy
-        )
+        sample = partial(sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy)
         rows = partial(self._rows, seed, trials, device)
         if not self.held:
             return sample(*(Flowing(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
@@ -125,8 +110,6 @@ def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> 
             "data.mode=reduced rotates the coordinates, and this algorithm or export=true needs the true "
             "ones. Use data.mode=dense."
         )
-    if n > 10**9:
-        raise SettingError(f"n={brief(n)} is more than the 1e9 rows that can be drawn. Use method=predict.")
 
     columns = literal(spectrum, n)
     if needs == "literal":
@@ -143,10 +126,12 @@ def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> 
     remedy = "Lower n or problem.d, or use method=predict."
     if mode == "dense":
         room = memory.limit() / 8 / 3  # Leave space for the algorithm.
-        remedy = f"At this n, problem.d={int(room / (n + 8))} would fit; with d = n², n={int(room ** (1 / 3)) - 3} would."
+        remedy = (
+            f"At this n, problem.d={int(room / (n + 8))} would fit; with d = n², n={int(room ** (1 / 3)) - 3} would."
+        )
         if needs != "literal":
             remedy += " Or use data.mode=auto."
-    if mode != "reduced" and columns.width >= 1e100:
+    if mode != "reduced" and spectrum.d == math.inf and columns.width > MAX_ENTRIES:
         raise SettingError(f"{what} can't draw infinitely many columns. Give a finite problem.d. {remedy}")
     memory.require(source.lane_bytes, what, remedy)
     if n * columns.width > MAX_ENTRIES:
@@ -163,6 +148,6 @@ def draw(
     trials: range = range(1),
 ) -> Sample:
     """The samples that a run with these settings trains on, held in memory, one lane for each trial."""
-    source = choose(spectrum, whole("n", n), mode, design, "span")
+    source = choose(spectrum, whole("n", n, high=MAX_ROWS), mode, design, "span")
     memory.require(len(trials) * source.lane_bytes, f"{len(trials)} trials at once", "Draw fewer at a time.")
     return source.draw(whole("seed", seed, 0, 2**64), trials)

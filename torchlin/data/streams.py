@@ -36,7 +36,5 @@ def noise(seed: int, trial: int, start: int, stop: int) -> Array:
     """Standard normal label noise for rows start … stop − 1, the same in every data mode."""
     size = 1024
     tiles = range(start // size, -(-stop // size))
-    drawn = [
-        generator(seed, trial, Stream.NOISE, t).standard_normal(min(size, stop - t * size)) for t in tiles
-    ]
+    drawn = [generator(seed, trial, Stream.NOISE, t).standard_normal(min(size, stop - t * size)) for t in tiles]
     return np.concatenate(drawn)[start % size :]

@@ -60,9 +60,7 @@ class RidgeCG(Optimizer):
         if not state or state["active"].any():
             return False
         residual = float(torch.nan_to_num(state["true"] / state["first"], nan=0.0).max())
-        if residual > max(
-            torch.finfo(state["r"].dtype).eps ** 0.5, 2 * (self.param_groups[0]["tolerance"] or 0)
-        ):
+        if residual > max(torch.finfo(state["r"].dtype).eps ** 0.5, 2 * (self.param_groups[0]["tolerance"] or 0)):
             warnings.warn(
                 f"Ridge stopped short of convergence, at a relative residual of {residual:.0e}. "
                 "The loss is too ill-conditioned, or not convex. Raise the penalty.",
@@ -85,9 +83,7 @@ class RidgeCG(Optimizer):
             loss = closure()
             if all(p.grad is None for p in self._params):
                 loss.backward()
-        return loss.detach(), self._flat(
-            [torch.zeros_like(p) if p.grad is None else p.grad for p in self._params]
-        )
+        return loss.detach(), self._flat([torch.zeros_like(p) if p.grad is None else p.grad for p in self._params])
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor:  # type: ignore[override]
@@ -98,12 +94,7 @@ class RidgeCG(Optimizer):
         precision = torch.finfo(w.dtype)
         tolerance = 45 * precision.eps if settings["tolerance"] is None else settings["tolerance"]
         penalty = self._flat(
-            [
-                torch.full_like(p, g["penalty"])
-                for g in self.param_groups
-                for p in g["params"]
-                if p.requires_grad
-            ]
+            [torch.full_like(p, g["penalty"]) for g in self.param_groups for p in g["params"] if p.requires_grad]
         )
         if not state:
             loss, gradient = self._gradient(closure)
@@ -143,9 +134,7 @@ class RidgeCG(Optimizer):
             new = new - (new @ basis.mT) @ basis
         r = torch.where(active, new[:, 0], r)
         new_size = r.norm(dim=1, keepdim=True)
-        active &= (new_size > tolerance * state["first"]) & (
-            basis.shape[1] < (settings["rank"] or w.shape[1])
-        )
+        active &= (new_size > tolerance * state["first"]) & (basis.shape[1] < (settings["rank"] or w.shape[1]))
         p = torch.where(active, r + (new_size / size) ** 2 * p, 0)
         state.update(r=r, p=p, basis=basis, top=top, active=active.to(w.dtype))
         return loss

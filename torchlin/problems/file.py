@@ -60,9 +60,7 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
 def _number(cell: str, name: str, row: int, separator: str) -> float:
     text = cell.strip().replace("−", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}" + (r"|\d+\.000" * (name == "multiplicity")), text):
-        raise SettingError(
-            f"row {row}: {name} {text} may be a decimal or thousands. Write it as 1.5 or 1500."
-        )
+        raise SettingError(f"row {row}: {name} {text} may be a decimal or thousands. Write it as 1.5 or 1500.")
     try:
         value = float(text if separator == "," else text.replace(",", "."))
     except ValueError:

@@ -57,9 +57,7 @@ class Formula(Spectrum):
     ) -> None:
         for name, decay in (("trace", eigenvalue), ("signal", energy)):
             if d == math.inf and decay.rest == math.inf:
-                raise SettingError(
-                    f"problem.d=inf makes the {name} infinite. Give a finite d or a faster decay."
-                )
+                raise SettingError(f"problem.d=inf makes the {name} infinite. Give a finite d or a faster decay.")
         self.d, self.noise_var = d, noise_var
         self._eigenvalue, self._energy, self._listed, self._panel = eigenvalue, energy, listed, panel
         self._last = last = min(float(d), FAR)
@@ -70,11 +68,11 @@ class Formula(Spectrum):
         self._after = np.cumsum(cells[::-1])[::-1]
 
         x, weight = self._rule(0, last)
-        total = weight @ energy.term(x) + self._rest(energy)
+        total = float(weight @ energy.term(x)) + self._rest(energy)
         self._scale, self.signal = signal / total, signal
         if d < math.inf:
             x, weight = self._rule(last, FAR)
-            cut = [weight @ decay.term(x) + decay.rest for decay in (eigenvalue, energy)]
+            cut = [float(weight @ decay.term(x)) + decay.rest for decay in (eigenvalue, energy)]
             self.truncated_trace, self.truncated_signal = (
                 float(lost / (lost + kept)) if lost < math.inf else 1.0
                 for lost, kept in zip(cut, (self.trace, total), strict=True)
@@ -92,14 +90,10 @@ class Formula(Spectrum):
         start = max(start, self._listed)
         length = math.log((stop + 0.5) / (start + 0.5))
         # Narrow panels first: most of a steep sum lies at its start.
-        cuts = self._panel * np.concatenate(
-            [[0], 2.0 ** np.arange(-6, 0), np.arange(1, length / self._panel)]
-        )
+        cuts = self._panel * np.concatenate([[0], 2.0 ** np.arange(-6, 0), np.arange(1, length / self._panel)])
         cuts = np.append((start + 0.5) * np.exp(cuts[cuts < length]), stop + 0.5)
         (x, weight), (ends, signs) = _integral(cuts[:-1], cuts[1:]), _ends(float(start), stop)
-        return np.concatenate([head, x.ravel(), ends]), np.concatenate(
-            [np.ones_like(head), weight.ravel(), signs]
-        )
+        return np.concatenate([head, x.ravel(), ends]), np.concatenate([np.ones_like(head), weight.ravel(), signs])
 
     def _cell_trace(self, start: Array, stop: Array) -> Array:
         """Σλᵢ over each (start, stop], which lies between two neighbouring edges."""
@@ -114,11 +108,13 @@ class Formula(Spectrum):
         return self._eigenvalue.term(i) * inside, self._scale * self._energy.term(i) * inside
 
     def tail_trace(self, k: ArrayLike) -> Array:
-        index = np.minimum(np.asarray(k, dtype=float), self._last)
+        k = np.asarray(k, dtype=float)
+        index = np.minimum(k, self._last)
         edge = np.searchsorted(self.edges, index)
-        return np.where(
-            np.isinf(np.asarray(k, float)), 0, self._after[edge] + self._cell_trace(index, self.edges[edge])
-        )
+        total, within = np.where(np.isinf(k), 0, self._after[edge]), index < self.edges[edge]
+        if within.any():
+            total[within] += self._cell_trace(index[within], self.edges[edge][within])
+        return total
 
     def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
         x, m = self._rule(min(float(start), self._last), min(float(stop), self._last))

@@ -16,17 +16,13 @@ class Table(Spectrum):
     def __init__(
         self, eigenvalue: ArrayLike, energy: ArrayLike, multiplicity: ArrayLike = 1, noise_var: float = 1.0
     ) -> None:
-        given = (
-            np.atleast_1d(np.asarray(column, dtype=float)) for column in (eigenvalue, energy, multiplicity)
-        )
+        given = (np.atleast_1d(np.asarray(column, dtype=float)) for column in (eigenvalue, energy, multiplicity))
         rows = np.stack(np.broadcast_arrays(*given))
         lam, e, m = rows
         if rows.ndim != 2 or not ((rows >= 0) & (rows <= 1e100)).all() or (m % 1).any():
             raise SettingError("A Table takes lists of numbers from 0 to 1e100, with whole multiplicities.")
         if (e[lam == 0] > 0).any():
-            raise SettingError(
-                "A Table has energy where the eigenvalue is 0. Energy is λw*², so set it to 0."
-            )
+            raise SettingError("A Table has energy where the eigenvalue is 0. Energy is λw*², so set it to 0.")
         rows = rows[:, (lam > 0) & (m > 0)]
         if not 1e-60 <= rows[0].max(initial=0) <= 1e60:
             raise SettingError("The largest eigenvalue must be from 1e-60 to 1e60. Rescale the problem.")

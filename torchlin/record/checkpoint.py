@@ -16,6 +16,7 @@ from torchlin.runner.job import Job
 from torchlin.settings import SettingError
 
 NAME = "checkpoint.pt"
+PAUSE = 1.0  # Seconds between checkpoints, at least.
 
 
 def _serialised(content: Any) -> io.BytesIO:
@@ -57,9 +58,7 @@ class RunCheckpoint:
         if not (saved := read(self.folder)):
             return None
         if not np.allclose(saved["fingerprint"], self.fingerprint, rtol=1e-12, atol=0):
-            raise SettingError(
-                f"The problem has changed since {self.folder.path} was started. Start a new run."
-            )
+            raise SettingError(f"The problem has changed since {self.folder.path} was started. Start a new run.")
         curves.columns = {name: column.numpy() for name, column in saved["columns"].items()}
         curves.extremes, curves.position, curves.warnings = (
             saved["extremes"].numpy(),
@@ -67,9 +66,7 @@ class RunCheckpoint:
             saved["warnings"],
         )
         with suppress(pickle.UnpicklingError):  # A state that is more than data: its group starts again.
-            return torch.load(
-                io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True
-            )
+            return torch.load(io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True)
         return None
 
     def save(self, curves: Curves, tick: Tick) -> None:
@@ -89,4 +86,4 @@ class RunCheckpoint:
             "state": torch.frombuffer(state.getbuffer(), dtype=torch.uint8),
         }
         write(self.folder, content)
-        self.due = time.monotonic() + max(1.0, 30 * (time.monotonic() - started))
+        self.due = time.monotonic() + max(PAUSE, 30 * (time.monotonic() - started))

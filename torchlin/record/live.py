@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from torchlin.report.board import Board
-from torchlin.runner.bounds_table import bounds_table
+from torchlin.runner.bounds_table import bound_columns
 from torchlin.runner.evaluate import Curves
 from torchlin.runner.job import Job
 from torchlin.runner.outcome import shown_steps
@@ -34,8 +34,9 @@ class Live:
         """Log the mean of the first `trials` up to there."""
         job = self.job
         if self.bounds is None:
-            table = bounds_table(job, curves.extremes[:trials], job.steps)
-            self.bounds = {str(name): part["value"].to_numpy() for name, part in table.groupby("bound")}
+            self.bounds = {
+                name: bound_columns(job, name, curves.extremes[:trials], job.steps)["value"] for name in job.plan.bounds
+            }
         new = slice(self.logged, max(self.logged, shown_steps(job, curves.columns["risk"][:trials, :rows])))
         steps, self.logged = job.steps[new], new.stop
         means = {

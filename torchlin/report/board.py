@@ -17,9 +17,7 @@ from torch.utils.tensorboard import summary as summaries
 
 from torchlin.report.records import framed
 
-_NOTE = (
-    "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
-)
+_NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
 _HPARAMS = ("algo", "algo.lr", "algo.penalty", "problem", "n", "trials", "seed", "method", "data.design")
 
 
@@ -52,9 +50,7 @@ class Board:
         for tag, values in tags.items():
             curves = {tag: [step if step < 2**63 else None for step in steps]}
             if last >= 2**63:
-                curves[f"{tag}_by_100_log10_step"] = [
-                    round(100 * math.log10(s)) if s else None for s in steps
-                ]
+                curves[f"{tag}_by_100_log10_step"] = [round(100 * math.log10(s)) if s else None for s in steps]
             for name, axis in curves.items():
                 for step, value in {s: v for s, v in zip(axis, values, strict=True) if s is not None}.items():
                     if abs(value) < 3e38:  # Scalars are float32.
@@ -87,7 +83,5 @@ class Board:
                 value = value.get(name) if name else str(value.get("_target_")).rpartition(".")[2]
             values[key] = float(value) if key in ("n", "trials", "seed") and value is not None else str(value)
         for group in ("algo", "problem"):
-            values[f"{group} settings"] = json.dumps(
-                {k: v for k, v in config[group].items() if k != "_target_"}
-            )
+            values[f"{group} settings"] = json.dumps({k: v for k, v in config[group].items() if k != "_target_"})
         self._summary(run, *summaries.hparams(values, dict.fromkeys(metrics, 0.0)))

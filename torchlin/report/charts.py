@@ -20,6 +20,7 @@ class Series:
     line: str = "-"  # Matplotlib's line style, or "" for points alone.
     marker: bool | str = True
     se: Any = None
+    size: float = 4.5
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
         for wanted, axis in zip(panel.log, "xy", strict=True)
     )
     for series in panel.series:
-        x, y = (
-            positive(v) if log else np.asarray(v, dtype=float)
-            for v, log in ((series.x, log_x), (series.y, log_y))
-        )
+        x, y = (positive(v) if log else np.asarray(v, dtype=float) for v, log in ((series.x, log_x), (series.y, log_y)))
         colour = COLOURS[series.colour % len(COLOURS)]
         marker = (
             MARKERS[(series.colour + series.colour // 8) % len(MARKERS)]
@@ -50,7 +48,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
         )
         label, star = series.label and text(series.label), marker == "*"
         axes.plot(
-            x, y, color=colour, ls=series.line, marker=marker, ms=13 if star else 4.5, lw=1.6 if series.line == "-" else 1.1,
+            x, y, color=colour, ls=series.line, marker=marker, ms=13 if star else series.size, lw=1.6 if series.line == "-" else 1.1,
             label=label, mec="black" if star else colour, mew=0.6, zorder=3 if star else 2,
         )  # fmt: skip
         if series.se is not None:
@@ -71,7 +69,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
 def chart(panels: Sequence[Panel]) -> Figure:
     """Panels side by side, with one legend under them."""
     figure, axes = new_figure(len(panels), width=6.4 if len(panels) == 1 else 10 / len(panels), height=4.6)
-    entries = {}
+    entries: dict[str, Any] = {}
     for each, panel in zip(axes, panels, strict=True):
         _draw(each, panel)
         handles, labels = each.get_legend_handles_labels()
@@ -80,6 +78,11 @@ def chart(panels: Sequence[Panel]) -> Figure:
         columns = max(1, min(len(entries), int(figure.get_figwidth() * 13) // (max(map(len, entries)) + 8)))
         figure.set_figheight(4.2 + 0.2 * -(-len(entries) // columns))
         figure.legend(
-            entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+            list(entries.values()),
+            list(entries),
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=9,
         )
     return figure

@@ -29,7 +29,7 @@ class Section:
 
 
 def _formula(text: str) -> Markup:
-    html, count = str(escape(text)), 1
+    html, count = re.sub(r"(\d)e\+?(-?)0?(\d+)", r"\1×10^{\2\3}", str(escape(text))), 1
     while count:  # From the innermost braces outward.
         html, count = re.subn(
             r"([_^])\{([^{}]*)\}",

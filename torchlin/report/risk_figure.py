@@ -15,9 +15,7 @@ def risk_figure(result: Result) -> Figure:
     curves, summary = result.curves, result.summary
     if len(curves) > 1:
         curves = curves[curves["step"] > 0]
-    step, risk, se = (
-        curves[name].to_numpy(dtype=float) for name in ("step", "excess_risk", "excess_risk_se")
-    )
+    step, risk, se = (curves[name].to_numpy(dtype=float) for name in ("step", "excess_risk", "excess_risk_se"))
     single = len(step) == 1
     logarithmic = bool(np.isfinite(positive(risk)).any())
     shown = positive if logarithmic else np.asarray

@@ -53,18 +53,12 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "error": summary.get("error"),
         "overrides": " ".join(command.get("overrides", ())),
     }
-    return (
-        row
-        | dict(_flat(config))
-        | {group: name for group, name in command.get("choices", {}).items() if name}
-    )
+    return row | dict(_flat(config)) | {group: name for group, name in command.get("choices", {}).items() if name}
 
 
 def find_runs(root: Path) -> pd.DataFrame:
     """One row for each run or study under `root`, failed ones too, with its settings as columns."""
-    folders = sorted(
-        (path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts]
-    )
+    folders = sorted((path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts])
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
     return table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))

@@ -59,6 +59,5 @@ def run_table(result: Result) -> str:
         lines.append(f"the cut at d leaves out {' and '.join(cut)}")
     lines += ["", aligned(rows)]
     return "\n".join(
-        lines
-        + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"])
+        lines + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"])
     )

@@ -56,9 +56,7 @@ def start(job: Job) -> Curves:
     risk = np.full((trials, len(job.steps)), np.nan)
     warnings = methods.conditioning_warnings(job)
     if job.method != "predict" and spec.mode == "streamed" and job.source.mode == "dense":
-        warnings.append(
-            "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
-        )
+        warnings.append("The true coordinates are needed, so the sample of data.mode=streamed is held as dense.")
     return Curves({"risk": risk}, extremes, warnings=warnings)
 
 

@@ -100,22 +100,16 @@ class Job:
 
     def plan_for(self, extremes: Any) -> Plan:
         """The plan for a trial with these least and largest Gram eigenvalues."""
-        return (
-            self.algo.plan(self.spec.scales((float(extremes[0]), float(extremes[1]))))
-            if self.reads
-            else self.plan
-        )
+        return self.algo.plan(self.spec.scales((float(extremes[0]), float(extremes[1])))) if self.reads else self.plan
 
     def _obstacle(self, method: str) -> str | None:
         loop, form = self.plan.loop, self.plan.form
+        if method != "predict" and self.spec.n > modes.MAX_ROWS:
+            return f"a sample is limited to {modes.MAX_ROWS:g} rows"
         if method == "train":
             if not loop:
                 return "it has no training loop"
-            return (
-                f"a loop is limited to {MAX_LOOP_STEPS:g} steps"
-                if loop.batches.steps > MAX_LOOP_STEPS
-                else None
-            )
+            return f"a loop is limited to {MAX_LOOP_STEPS:g} steps" if loop.batches.steps > MAX_LOOP_STEPS else None
         if not form:
             return "it is neither a spectral filter nor plain SGD"
         if method == "exact":
@@ -136,12 +130,8 @@ class Job:
         if method == "auto":
             method = "exact" if self.plan.form and (prefer == "exact" or not self.plan.loop) else "train"
         if obstacle := self._obstacle(method):
-            others = [
-                f"method={other}" for other in ("train", "exact", "predict") if not self._obstacle(other)
-            ]
-            remedy = (
-                f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
-            )
+            others = [f"method={other}" for other in ("train", "exact", "predict") if not self._obstacle(other)]
+            remedy = f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
             raise SettingError(
                 f"method={method} can't serve this algorithm at n={brief(self.spec.n)}: {obstacle}. {remedy}"
             )
@@ -161,9 +151,7 @@ class Job:
 
     @property
     def bounds_need_gram(self) -> bool:
-        return any(
-            bound(self.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in self.plan.bounds.values()
-        )
+        return any(bound(self.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in self.plan.bounds.values())
 
     @cached_property
     def source(self) -> modes.Source:
@@ -176,6 +164,10 @@ class Job:
         if self.method == "train" and loop:
             return loop.batches.steps
         return form.batches.steps if isinstance(form, Visits) else form.steps if form else None
+
+    @property
+    def last_step(self) -> int:
+        return 1 if self.total is None else self.total
 
     @cached_property
     def steps(self) -> list[int]:

@@ -45,9 +45,7 @@ def train(
 
         loss = optimizer.step(closure)  # type: ignore[arg-type]
         if loss is None:  # The optimizer kept the loss to itself.
-            raise TypeError(
-                f"{type(optimizer).__name__}.step(closure) must call the closure and return its loss."
-            )
+            raise TypeError(f"{type(optimizer).__name__}.step(closure) must call the closure and return its loss.")
         if isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step(loss)
         elif scheduler:

@@ -47,13 +47,9 @@ def _predicted(job: Job, steps: Sequence[int]) -> Piece:
         bias, variance, warnings = predict_sgd.predict(form, spec.spectrum, KURTOSIS[spec.design], steps)
     else:
         assert form
-        bias, variance, warnings = predict_filter.predict(
-            form, spec.spectrum, spec.n, np.array(steps, dtype=float)
-        )
+        bias, variance, warnings = predict_filter.predict(form, spec.spectrum, spec.n, np.array(steps, dtype=float))
         if spec.design != "gaussian":
-            warnings.append(
-                f"This prediction is for Gaussian data. With {spec.design} data, check it by method=exact."
-            )
+            warnings.append(f"This prediction is for Gaussian data. With {spec.design} data, check it by method=exact.")
     return Piece(steps[-1], _split(bias[:, None], variance[:, None]), warnings=warnings)
 
 

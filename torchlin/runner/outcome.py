@@ -61,9 +61,7 @@ def _axes(job: Job, steps: list[int], columns: dict[str, Array], extremes: Array
     forms = [job.plan_for(trial).form for trial in extremes] if "gram" in job.reads else [form]
     if form:
         sums = [
-            each.step_sums(steps)
-            if isinstance(each, Visits)
-            else np.array(steps, dtype=float) * (each.lr or np.nan)
+            each.step_sums(steps) if isinstance(each, Visits) else np.array(steps, dtype=float) * (each.lr or np.nan)
             for each in forms
             if isinstance(each, Visits | Filter)
         ]
@@ -81,7 +79,7 @@ def _at(bounds: pd.DataFrame, row: int, risk: float) -> dict[str, Any]:
     summary = {}
     for name, table in bounds.groupby("bound", sort=False):
         value, applies, reason = (table[key].iloc[row] for key in ("value", "applies", "reason"))
-        summary[name] = {
+        summary[str(name)] = {
             "value": value,
             "applies": applies,
             "reason": None if applies else reason,

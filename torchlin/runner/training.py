@@ -28,9 +28,7 @@ def _stretch_length(loop: Loop, sample: Sample) -> int:
     It depends on sizes alone, not on the clock, so a resumed run repeats an unbroken one's arithmetic.
     """
     weights = sample.eigenvalues.numel()
-    steps = min(
-        2**19 / weights, (2**28 if loop.batches.per_epoch == 1 else 2**22) / (weights * loop.batches.size)
-    )
+    steps = min(2**19 / weights, (2**28 if loop.batches.per_epoch == 1 else 2**22) / (weights * loop.batches.size))
     return 2 ** int(np.clip(np.log2(steps), 0, 3 if loop.solver else 8))
 
 
@@ -91,11 +89,7 @@ class _Trainer:
 
     def unrotated(self, weights: Sequence[Tensor]) -> Tensor:
         stack = torch.stack(list(weights)) if weights else self.mean[None][:0]
-        return (
-            stack
-            if self.basis is None
-            else (stack.transpose(0, 1).contiguous() @ self.basis.mT).transpose(0, 1)
-        )
+        return stack if self.basis is None else (stack.transpose(0, 1).contiguous() @ self.basis.mT).transpose(0, 1)
 
     def state(self) -> dict[str, Any]:
         parts = [part.state_dict() for part in self.parts]

@@ -60,28 +60,19 @@ class Bench:
             return
         for first in range(0, len(trials), size):
             group = trials[first : first + size]
-            sample = self._samples.get(group) or self.source.draw(
-                self.spec.seed, group, torch.device(self.spec.device)
-            )
+            sample = self._samples.get(group) or self.source.draw(self.spec.seed, group, torch.device(self.spec.device))
             if self.keep:
-                overlapping = [
-                    old for old in self._samples if old.start < group.stop and group.start < old.stop
-                ]
-                self._samples = {old: s for old, s in self._samples.items() if old not in overlapping} | {
-                    group: sample
-                }
+                overlapping = [old for old in self._samples if old.start < group.stop and group.start < old.stop]
+                self._samples = {old: s for old, s in self._samples.items() if old not in overlapping} | {group: sample}
             yield sample
 
     def scores(self, jobs: Sequence[Job], trials: range, path: bool = False) -> list[Score]:
         """With `path`, the jobs differ only in how long they run, ascending, and the last passes all others."""
         scores = [Score(warnings=dict.fromkeys(methods.conditioning_warnings(job))) for job in jobs]
-        tasks = [
-            _Task(job, [1 if job.total is None else job.total], [s])
-            for job, s in zip(jobs, scores, strict=True)
-        ]
+        tasks = [_Task(job, [job.last_step], [s]) for job, s in zip(jobs, scores, strict=True)]
         if path and jobs:
             tasks = [_Task(jobs[-1], [task.steps[0] for task in tasks], scores)]
-        with_gram = bool(jobs) and trials == self.reported and jobs[0].bounds_need_gram
+        with_gram = bool(jobs) and self.source is not None and trials == self.reported and jobs[0].bounds_need_gram
         for sample in self._groups(trials, min((job.group_size for job in jobs), default=1)) if jobs else ():
             for task in tasks:
                 try:
@@ -97,11 +88,10 @@ class Bench:
         extremes = np.tile([np.inf, self.spec.scales().gram], (lanes, 1))
         if sample and (job.reads or with_gram):
             extremes = methods.extremes(sample)
-        risks, row, warnings = np.full((len(task.steps), lanes), np.nan), 0, []
+        risks, row = np.full((len(task.steps), lanes), np.nan), 0
+        warnings: list[str] = []
         solver = job.method == "train" and job.plan.loop and job.plan.loop.solver
-        for piece in methods.pieces(
-            job, job.plan_for(extremes[0]), sample, job.steps if solver else task.steps
-        ):
+        for piece in methods.pieces(job, job.plan_for(extremes[0]), sample, job.steps if solver else task.steps):
             new, warnings = piece.columns["risk"], [*warnings, *piece.warnings]
             if solver:  # Only its last iterate counts, whenever that comes.
                 row, new = 0, new[-1:]

@@ -35,9 +35,7 @@ def _varied(runs: pd.DataFrame) -> list[str]:
     return [
         key
         for key in keys
-        if (group := key.partition(".")[0]) not in keys
-        or group == key
-        or runs.groupby(group)[key].nunique().max() > 1
+        if (group := key.partition(".")[0]) not in keys or group == key or runs.groupby(group)[key].nunique().max() > 1
     ]
 
 
@@ -52,9 +50,7 @@ def _final_risks(runs: pd.DataFrame, keys: list[str]) -> Panel:
         )
     x = max(numeric, key=lambda key: (key != "seed", runs[key].nunique()))
     others = [key for key in keys if key != x]
-    runs = runs.assign(
-        x=pd.to_numeric(runs[x]), label=[_label(run, others) for run in runs.to_dict("records")]
-    )
+    runs = runs.assign(x=pd.to_numeric(runs[x]), label=[_label(run, others) for run in runs.to_dict("records")])
     groups = runs.sort_values("x").groupby("label")
     series = [
         Series(
@@ -85,9 +81,7 @@ def _curves(runs: pd.DataFrame, keys: list[str]) -> Panel:
                     len(curves) < 3,
                 )
             )
-    return Panel(
-        "step", "excess risk", series, f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else ""
-    )
+    return Panel("step", "excess risk", series, f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else "")
 
 
 def _checked(run: Row) -> Row:
@@ -111,9 +105,7 @@ class Collect:
         return {"runs": lambda: [_checked(run) for run in runs.to_dict("records")]}  # type: ignore[arg-type]
 
     def log(self, board: Board, rows: list[Row]) -> None:
-        board.scalars(
-            "runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)}
-        )
+        board.scalars("runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)})
 
     def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
         rows = rows.astype({"risk": float, "risk_se": float})

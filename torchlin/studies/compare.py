@@ -42,13 +42,8 @@ class Tuned:
             known_keys(f"study.{group}.", keys, makers)
             for algo, settings in keys.items():
                 if not isinstance(settings, Mapping):
-                    raise SettingError(
-                        f"study.{group}.{algo} names no key. Write +study.{group}.{algo}.<key>=…"
-                    )
-        return [
-            Entrant(algo, make, self.set.get(algo, {}), self.grid.get(algo, {}))
-            for algo, make in makers.items()
-        ]
+                    raise SettingError(f"study.{group}.{algo} names no key. Write +study.{group}.{algo}.<key>=…")
+        return [Entrant(algo, make, self.set.get(algo, {}), self.grid.get(algo, {})) for algo, make in makers.items()]
 
     def _tuning_trials(self, spec: Spec) -> int:
         given = self.tune_trials
@@ -58,9 +53,7 @@ class Tuned:
         for entrant in entrants:
             entrant.search(spec.scales())
         bench = Bench(spec, [entrant.at() for entrant in entrants], self._tuning_trials(spec))
-        return {
-            f"{e.name} at n={spec.n}": partial(tune, bench, e, name(describe(spec.problem))) for e in entrants
-        }
+        return {f"{e.name} at n={spec.n}": partial(tune, bench, e, name(describe(spec.problem))) for e in entrants}
 
     def _introduction(self, spec: Spec, rows: pd.DataFrame) -> str:
         modes = ", ".join(rows["data_mode"].dropna().unique())
@@ -78,8 +71,7 @@ def setting(row: Mapping[Any, Any]) -> dict[str, Any]:
 
 def setting_text(row: Mapping[Any, Any]) -> str:
     shown = {
-        key: number(v) if isinstance(v, float) else brief(v) if type(v) is int else v
-        for key, v in setting(row).items()
+        key: number(v) if isinstance(v, float) else brief(v) if type(v) is int else v for key, v in setting(row).items()
     }
     return ", ".join(f"{key}={value}" for key, value in shown.items()) or "–"
 
@@ -99,13 +91,9 @@ def tuning_warnings(rows: pd.DataFrame) -> list[str]:
         who, best = f"{algo} at n={brief(n)}", tried[tried["best"]].to_dict("records")[0]
         for status in ("diverged", "refused"):
             if lost := int((tried["status"] == status).sum()):
-                warnings.append(
-                    f"{who}: {lost} of {len(tried)} settings {'were ' * (status == 'refused')}{status}."
-                )
+                warnings.append(f"{who}: {lost} of {len(tried)} settings {'were ' * (status == 'refused')}{status}.")
         if isinstance(best["edge"], str):
-            warnings.append(
-                f"{who}: the best setting, {setting_text(best)}, is at the {best['edge']} of its range."
-            )
+            warnings.append(f"{who}: the best setting, {setting_text(best)}, is at the {best['edge']} of its range.")
         if isinstance(best["note"], str):
             warnings.append(f"{who}: {best['note']}")
     return warnings
@@ -116,9 +104,7 @@ def path_panels(rows: pd.DataFrame) -> list[Panel]:
     series, levels, others = [], [], []
     for colour, (algo, tried) in enumerate(rows.groupby("algo", sort=False)):
         algo, best = str(algo), tried[tried["best"]]
-        if not (tried["regularisation"].dropna() > 0).all() or tried["regularisation"].nunique() < min(
-            len(tried), 2
-        ):
+        if not (tried["regularisation"].dropna() > 0).all() or tried["regularisation"].nunique() < min(len(tried), 2):
             levels += [(f"{algo}, best", risk, colour) for risk in best["risk"].dropna()]
             x = pd.to_numeric(tried["value"], errors="coerce")
             numeric = bool(x.notna().all())
@@ -138,14 +124,10 @@ def path_panels(rows: pd.DataFrame) -> list[Panel]:
         tried = tried.sort_values("regularisation")
         series.append(Series(algo, tried["regularisation"], tried["risk"], colour, se=tried["risk_se"]))
         series.append(Series(None, best["regularisation"], best["risk"], colour, "", "*"))
-        for bound in (
-            column.removesuffix("_applies") for column in tried if str(column).endswith("_applies")
-        ):
+        for bound in (column.removesuffix("_applies") for column in tried if str(column).endswith("_applies")):
             if (applies := tried[f"{bound}_applies"].eq(True)).any():
                 line = _BOUND_LINES.get(bound, "--")
-                series.append(
-                    Series(bound, tried["regularisation"], tried[bound].where(applies), colour, line, False)
-                )
+                series.append(Series(bound, tried["regularisation"], tried[bound].where(applies), colour, line, False))
     title = "Stars mark the tuned settings. Bounds are up to constants, where they apply."
     main = Panel(
         "effective regularisation: λ, 1/(ηt), 1/(ηN)",
@@ -164,21 +146,15 @@ class Compare(Tuned):
 
     def log(self, board: Board, rows: list[Row]) -> None:
         points = {
-            round(-100 * math.log10(r["regularisation"])): r["risk"]
-            for r in rows
-            if 0 < r["regularisation"] < math.inf
+            round(-100 * math.log10(r["regularisation"])): r["risk"] for r in rows if 0 < r["regularisation"] < math.inf
         }
         steps = sorted(points)
-        board.scalars(
-            rows[0]["algo"], steps, {"risk_by_minus_100_log10_regularisation": [points[s] for s in steps]}
-        )
+        board.scalars(rows[0]["algo"], steps, {"risk_by_minus_100_log10_regularisation": [points[s] for s in steps]})
         board.scalars(rows[0]["algo"], range(len(rows)), {"risk_by_setting": [row["risk"] for row in rows]})
 
     def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
         best = {row["algo"]: row for row in rows[rows["best"]].to_dict("records")}
-        ratios = {
-            f"{a}/{b}": paired_ratio(best[a]["risks"], best[b]["risks"]) for a, b in permutations(best, 2)
-        }
+        ratios = {f"{a}/{b}": paired_ratio(best[a]["risks"], best[b]["risks"]) for a, b in permutations(best, 2)}
         winner = min(best, key=lambda algo: np.nan_to_num(best[algo]["risk"], nan=np.inf))
         summary, table = (
             {},
@@ -203,9 +179,7 @@ class Compare(Tuned):
                 ]
             )
         title, introduction = f"{', '.join(best)} at n = {brief(spec.n)}", self._introduction(spec, rows)
-        section = Section(
-            "compare", "Risk against regularisation", figures={"compare": path_panels(rows)}, table=table
-        )
+        section = Section("compare", "Risk against regularisation", figures={"compare": path_panels(rows)}, table=table)
         fields = {
             "best": summary,
             "ratios": {pair: {"value": value, "se": se} for pair, (value, se) in ratios.items()},

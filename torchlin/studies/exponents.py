@@ -44,11 +44,7 @@ def fit(n: Sequence[float], risks: Sequence[Sequence[float]]) -> tuple[float, fl
     x, y = x - x.mean(), np.log(means)
     weights = -x / (x @ x)
     exponent = float(weights @ y)
-    scatter = (
-        math.sqrt(np.sum((y - y.mean() + exponent * x) ** 2) / (len(x) - 2) / (x @ x))
-        if len(x) > 2
-        else math.nan
-    )
+    scatter = math.sqrt(np.sum((y - y.mean() + exponent * x) ** 2) / (len(x) - 2) / (x @ x)) if len(x) > 2 else math.nan
     return exponent, float(np.fmax(standard_error(weights @ (np.array(risks) / means[:, None])), scatter))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,7 @@ def as_prescribed(entrant: Entrant, spec: Spec) -> Entrant:
     """With the setting of its corollary, if there is one and the user has not given another."""
     algo, problem, scales = entrant.at(), _in_theory(spec), spec.scales()
     if not problem:
-        raise SettingError(
-            "study.tune=paper needs problem=power_law with a > 1 and noise. Use study.tune=best."
-        )
+        raise SettingError("study.tune=paper needs problem=power_law with a > 1 and noise. Use study.tune=best.")
     lr = scales.step(algo.lr) if isinstance(algo, GD) else 1.0
     keys = exponents.prescribed(_PAPERS.get(type(algo), ""), problem.a, problem.r, spec.n, scales.trace, lr)
     return entrant if entrant.grid else replace(entrant, fixed={**keys, **entrant.fixed})
@@ -50,13 +49,9 @@ class Rates(Tuned):
     tune: str = "best"
 
     def _sizes(self) -> list[int]:
-        sizes = sorted(
-            {whole("study.n", n, high=10**40) for n in (self.n if isinstance(self.n, list | tuple) else ())}
-        )
+        sizes = sorted({whole("study.n", n, high=10**40) for n in (self.n if isinstance(self.n, list | tuple) else ())})
         if len(sizes) < 2:
-            raise SettingError(
-                f"study.n={self.n} has no two sizes to fit. Give a list such as [128,256,512]."
-            )
+            raise SettingError(f"study.n={self.n} has no two sizes to fit. Give a list such as [128,256,512].")
         return sizes
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
@@ -65,10 +60,10 @@ class Rates(Tuned):
         for at in (replace(spec, n=n) for n in self._sizes()):
             entrants = [as_prescribed(e, at) if by_paper else e for e in self._entrants(makers)]
             for entrant, (name, unit) in zip(entrants, self._units(at, entrants).items(), strict=True):
-                claim = problem and exponents.claimed(
-                    _PAPERS.get(type(entrant.at()), ""), problem.a, problem.r
+                claim = (
+                    exponents.claimed(_PAPERS.get(type(entrant.at()), ""), problem.a, problem.r) if problem else None
                 )
-                units[name] = lambda unit=unit, claim=claim: _with_claim(unit, claim)  # type: ignore[misc]
+                units[name] = partial(_with_claim, unit, claim)
         return units
 
     def log(self, board: Board, rows: list[Row]) -> None:
@@ -77,7 +72,7 @@ class Rates(Tuned):
 
     def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
         problem, n = _in_theory(spec), np.array(self._sizes(), dtype=float)
-        optimal = problem and exponents.minimax(problem.a, problem.r)
+        optimal = exponents.minimax(problem.a, problem.r) if problem else None
         fits, risks, slopes, levels = {}, [], [], []
         table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
         details = [["algorithm", "n", "setting", "excess risk"]]
@@ -86,12 +81,9 @@ class Rates(Tuned):
             value, se = exponents.fit(n.tolist(), list(best["risks"]))
             local = exponents.local_slopes(n.tolist(), list(best["risk"]))
             fits[algo] = {"value": value, "se": se, "paper": claim, "minimax": optimal, "local_slopes": local}
-            table.append(
-                [algo, number(value, se), number(claim), number(optimal), " ".join(f"{s:.3f}" for s in local)]
-            )
+            table.append([algo, number(value, se), number(claim), number(optimal), " ".join(f"{s:.3f}" for s in local)])
             details += [
-                [algo, brief(r["n"]), setting_text(r), number(r["risk"], r["risk_se"])]
-                for r in best.to_dict("records")
+                [algo, brief(r["n"]), setting_text(r), number(r["risk"], r["risk_se"])] for r in best.to_dict("records")
             ]
             risks.append(Series(algo, n, best["risk"], colour, se=best["risk_se"]))
             slopes.append(Series(algo, np.sqrt(n[1:] * n[:-1]), local, colour))

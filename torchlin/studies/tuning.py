@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from torchlin.algorithms.plan import Algorithm, Knob, Scales
-from torchlin.runner.bounds_table import bounds_table
+from torchlin.runner.bounds_table import bound_columns
 from torchlin.runner.job import Job
 from torchlin.runner.outcome import standard_error
 from torchlin.settings import SettingError, count, known_keys, whole
@@ -34,33 +35,21 @@ class Entrant:
         """A knob to search, or a key and the values to try as they are."""
         own = getattr(self.at(), "knob", lambda scales: None)(scales)
         if not self.grid:
-            return (
-                (None, [None])
-                if not own
-                else (own.key, [self.fixed[own.key]])
-                if own.key in self.fixed
-                else own
-            )
+            return (None, [None]) if not own else (own.key, [self.fixed[own.key]]) if own.key in self.fixed else own
         key, values = "", self.grid
         while isinstance(values, Mapping) and len(values) == 1:
             ((part, values),) = values.items()
             key = f"{key}.{part}".lstrip(".")
         where = f"study.grid.{self.name}.{key}"
         if not key or (isinstance(values, list) and not values):
-            raise SettingError(
-                f"{where.rstrip('.')} must be one key, with a list of values or {{low: …, high: …}}."
-            )
+            raise SettingError(f"{where.rstrip('.')} must be one key, with a list of values or {{low: …, high: …}}.")
         if not isinstance(values, Mapping):
             values = values if isinstance(values, list) else [values]
             for value in values:
                 self.at(key, value)
             return key, values
         known_keys(f"{where}.", values, ("low", "high"))
-        knob = (
-            own
-            if own and own.key == key
-            else Knob(key, 1, 1, integer=all(type(v) is int for v in values.values()))
-        )
+        knob = own if own and own.key == key else Knob(key, 1, 1, integer=all(type(v) is int for v in values.values()))
         low, high = (
             count(where, v, scales.n) if knob.integer else scales.step(v, where)
             for v in (values["low"], values["high"])
@@ -89,9 +78,7 @@ class _Search:
                 new.append(value)
             except SettingError as error:
                 self.scores[value] = Score(refusal=str(error))
-        self.scores |= zip(
-            new, self.bench.scores([self.jobs[v] for v in new], trials, self.path), strict=True
-        )
+        self.scores |= zip(new, self.bench.scores([self.jobs[v] for v in new], trials, self.path), strict=True)
 
     def risk(self, value: Any) -> float:
         score = self.scores[value]
@@ -102,16 +89,15 @@ class _Search:
         risks = np.array([self.risk(value) for value in values])
         return int(np.argmax(risks <= risks.min() * (1 + 1e-10)))
 
-    def widen_and_refine(self, knob: Knob) -> list[Any]:
+    def widen_and_refine(self, knob: Knob, trained_path: bool) -> list[Any]:
         trials, decades = self.bench.tuning, math.log10(knob.high / knob.low)
-        floor, ceiling = knob.limits[0], min(knob.limits[1], 16 * knob.high) if self.path else knob.limits[1]
+        floor, ceiling = knob.limits[0], min(knob.limits[1], 16 * knob.high) if trained_path else knob.limits[1]
         # Every step of a trained path comes free, and each further run costs the whole path.
         self.add(
-            _points(
-                knob, knob.low, knob.high, 2 + int(30 * decades if self.path else min(2.5 * decades, 12))
-            ),
+            _points(knob, knob.low, knob.high, 2 + int(30 * decades if trained_path else min(2.5 * decades, 12))),
             trials,
         )
+        self.add(knob.also, trials)
         for _ in range(60):
             values = sorted(self.scores)
             at = self.best(values)
@@ -122,13 +108,11 @@ class _Search:
             if at == 0 and best > floor:
                 new = _points(knob, max(best / 100, floor), best, 5)
             elif at == len(values) - 1 and best < ceiling:
-                new = _points(knob, best, min(best * 100, ceiling), 40 if self.path else 5)
+                new = _points(knob, best, min(best * 100, ceiling), 40 if trained_path else 5)
             else:
-                gaps = [
-                    (low, high) for low, high in zip(around, around[1:], strict=False) if high > FINE * low
-                ]
+                gaps = [(low, high) for low, high in pairwise(around) if high > FINE * low]
                 new = [value for low, high in gaps for value in _points(knob, low, high, 3)[1:-1]]
-            if not set(new) - set(values):
+            if not set(new) - set(values) or (trained_path and values[0] < new[0] < values[-1] > new[-1]):
                 break
             self.add(new, trials)
         return sorted(self.scores)
@@ -143,10 +127,9 @@ def _edge(values: Sequence[Any], at: int, knob: Knob | None) -> str | None:
 
 def _bounds(job: Job, score: Score) -> Row:
     row: Row = {}
-    for bound in bounds_table(
-        job, np.array(score.extremes), [1 if job.total is None else job.total]
-    ).itertuples():
-        row |= {str(bound.bound): bound.value, f"{bound.bound}_applies": bound.applies}
+    for name in job.plan.bounds:
+        bound = bound_columns(job, name, np.array(score.extremes), [job.last_step])
+        row |= {name: bound["value"][0], f"{name}_applies": bound["applies"][0]}
     return row
 
 
@@ -156,10 +139,12 @@ def tune(bench: Bench, entrant: Entrant, problem: str, with_bounds: bool = True)
     knob = plan if isinstance(plan, Knob) else None
     key = plan.key if isinstance(plan, Knob) else plan[0]
     method = bench.job(entrant.at()).method
-    tuned, held_out = (
-        _Search(bench, entrant, key, bool(knob and knob.path and method == "train")) for _ in range(2)
+    tuned, held_out = (_Search(bench, entrant, key, bool(knob and knob.path and method != "predict")) for _ in range(2))
+    values = (
+        tuned.widen_and_refine(plan, plan.path and method == "train")
+        if isinstance(plan, Knob)
+        else list(dict.fromkeys(plan[1]))
     )
-    values = tuned.widen_and_refine(plan) if isinstance(plan, Knob) else list(dict.fromkeys(plan[1]))
     tuned.add(values, bench.tuning if len(values) > 1 else bench.reported)
     if all(tuned.scores[value].refusal for value in values):
         raise SettingError(f"{entrant.name}: {tuned.scores[values[0]].refusal}")
@@ -194,9 +179,7 @@ def tune(bench: Bench, entrant: Entrant, problem: str, with_bounds: bool = True)
         }
         if job and not refusal:
             if job.reads:
-                row["regularisation"] = np.mean(
-                    [job.plan_for(trial).regularisation for trial in score.extremes]
-                )
+                row["regularisation"] = np.mean([job.plan_for(trial).regularisation for trial in score.extremes])
             row |= _bounds(job, score) if with_bounds and job.plan.bounds else {}
         rows.append(row)
     return rows

@@ -30,9 +30,7 @@ class Block(NamedTuple):
     def solve(self, K: Tensor, residual: Tensor) -> Tensor:
         """δ (lanes, B, k) for k residual vectors."""
         lower = K * self.weight
-        return torch.linalg.solve_triangular(
-            lower, self.rate[:, None] * residual, upper=False, unitriangular=True
-        )
+        return torch.linalg.solve_triangular(lower, self.rate[:, None] * residual, upper=False, unitriangular=True)
 
 
 def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done: int = 0) -> Iterator[Block]:

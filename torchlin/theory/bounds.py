@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 
 import numpy as np
 
@@ -140,13 +141,11 @@ def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
         "effective_variance": undamped * (D / n + (D1 / n) ** 2 if at.gaussian else D1 / n),
         "variance": spectrum.noise_var * D / n,
     }
-    violations = {
+    violations: dict[str, np.ndarray | bool] = {
         "η > 1/(2 tr Σ)": 2 * lr * spectrum.trace > SLACK,
         "t > b·n": t > at.constants.b * n * (1 + 1e-15),
     }
-    return Terms(
-        terms, {"k_star": k, "D": D, "D1": D1}, at.constants.c1, violations | _too_many_components(at, k)
-    )
+    return Terms(terms, {"k_star": k, "D": D, "D1": D1}, at.constants.c1, violations | _too_many_components(at, k))
 
 
 def _ridge(at: Instance, t: Array, penalty: float, *, lower: bool) -> Terms:
@@ -167,6 +166,11 @@ def ridge_lower(at: Instance, t: Array, penalty: float) -> Terms:
     return _ridge(at, t, penalty, lower=True)
 
 
+@lru_cache(maxsize=16)
+def _halving_stages(n: int) -> list[tuple[int, float]]:
+    return list(stages(lambda step: halving(step, n), n, monotone=True))
+
+
 def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
     spectrum, per_N = at.spectrum, math.log(at.n) / at.n  # 1/N, which is 0 at n = 1.
     level = np.array([per_N / lr])
@@ -178,7 +182,7 @@ def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
         lam, _, energy = spectrum.bands(start, stop)
         logarithm = np.zeros(len(lam))
         with np.errstate(divide="ignore", over="ignore"):  # ηλ = 1, and diverging steps.
-            for length, factor in stages(lambda s: halving(s, at.n), at.n, monotone=True):
+            for length, factor in _halving_stages(at.n):
                 h = lr * factor * lam
                 logarithm += 2.0 * length * np.log1p(np.where(h < 1, -h, h - 2))
             return float(np.exp(np.minimum(logarithm, 700)) @ energy)

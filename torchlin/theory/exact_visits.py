@@ -60,9 +60,7 @@ class _Noise:
             K, G = X @ X.mT, weighted @ X.mT
 
         label = rows - rows[:, :1] + columns - visits if self.one_pass else rows
-        residual = (-predict @ self.states[-1]).scatter_add_(
-            2, label[..., None], X.new_ones(lanes, visits, 1)
-        )
+        residual = (-predict @ self.states[-1]).scatter_add_(2, label[..., None], X.new_ones(lanes, visits, 1))
         delta = block.solve(K, residual)
         mixed = torch.stack([((weighted @ W) * delta).sum(-1) for W in self.states], dim=1).expand(-1, 2, -1)
         among = G * (delta @ delta.mT)
@@ -80,9 +78,7 @@ class _Noise:
         return products.diagonal(dim1=1, dim2=2)[:, 2:].T.clamp(min=0)
 
 
-def bias_and_variance(
-    form: Visits, sample: Sample, steps: Sequence[int]
-) -> Iterator[tuple[int, Tensor, Tensor]]:
+def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Iterator[tuple[int, Tensor, Tensor]]:
     """After each block: the step reached, and both (T, lanes) at the logged steps in it."""
     lanes, width = sample.eigenvalues.shape
     state, noise = (

@@ -39,17 +39,13 @@ def _negative_kappa(bands: Bands, n: float, z: float, high: float) -> float:
     def slope(u: float) -> float:
         return float(_equation(bands, n, np.array(side * np.exp(u)))[1])
 
-    edge = (
-        side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
-    )
+    edge = side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
     limit = float(_equation(bands, n, np.array(edge))[0]) if bands.multiplicity.sum() != n else 0.0
     if z <= limit:
         raise SettingError(
             f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
         )
-    return brentq(
-        lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000
-    )
+    return brentq(lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
 
 
 def _real_kappa(bands: Bands, n: float, z: Array) -> Array:
@@ -89,7 +85,7 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
     start = _real_kappa(bands, n, poles.start)
     room = n * _equation(bands, n, start)[1]
     if room.min() <= 1e-9 * n:  # d = n with no penalty: the expected risk is infinite.
-        return *np.full((3, len(poles.c)), np.inf), room  # type: ignore[return-value]
+        return *np.full((3, len(poles.c)), np.inf), room
     kappa = _follow(bands, n, start, poles.z)
     kappa, c = np.hstack([kappa, kappa.conj()]), np.hstack([poles.c, poles.c.conj()])[:, None]
     inverse = 1 / (lam + kappa[..., None])
@@ -100,6 +96,7 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
     # The first term stays a sum of squares: as a quadratic form it cancels, and goes negative.
     bias = (c @ left).real[:, 0] ** 2 @ energy + (c @ coupling @ c.mT).real[:, 0, 0]
     rounding = 1e-16 * (abs(c) @ abs(coupling) @ abs(c).mT)[:, 0, 0]
+    rounding += poles.error**2 * (abs(left).max(axis=1) ** 2 @ energy)
     return bias, (c @ gain @ c.mT).real[:, 0, 0], rounding, room
 
 

@@ -20,10 +20,10 @@ MAX_LOOP = 10**5
 
 def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array, float]:
     """The state after `steps` equal steps, and the error of its bias."""
-    _, (z,), (c,) = contours.descent(np.array([float(steps)]), 1.0)
+    _, (z,), (c,), (precision,) = contours.descent(np.array([float(steps)]), 1.0)
     inverse = 1 / (z[:, None] + D)
     weight = 2 * c * z * (v @ inverse.T + noise[:, None] / z) / (1 - inverse @ u)
-    error = 1e-14 * np.abs(weight[0]) @ np.abs(inverse @ u)
+    error = precision * np.max(np.abs(weight[0] / c) * np.abs(inverse @ u))
     return decay(D, float(steps)) * v + u * (weight @ inverse).real, float(error)
 
 

@@ -24,13 +24,14 @@ MEASUREMENTS = {
     "survey": measurements.survey,
     "rates": measurements.rates,
     "spike": measurements.spike,
+    "log_base": measurements.log_base,
     "spectra": measurements.spectra,
     "fixed_design": measurements.fixed_design,
     OPEN: open_questions.measure,
 }
 _INTRODUCTION = (
     'The claims of "Risk Comparisons in Linear Regression" (Wu, Bartlett, Kakade, Lee and Yu), measured. Risks at '
-    "n ≤ 1024 are on samples, eight trials each, with settings tuned on four others. Larger n are predicted: exactly "
+    "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are predicted: exactly "
     "for SGD, and by a random-matrix approximation for GD and ridge. Predictions that may be rounding error are left "
     "out of the bounds' ratios. A verdict is evidence on these problems, not a proof."
 )
@@ -48,20 +49,14 @@ class Paper:
     def _chosen(self) -> list[str]:
         every = [*CLAIMS, OPEN]
         given = (
-            self.claims
-            if isinstance(self.claims, list | tuple)
-            else every
-            if self.claims == "all"
-            else [self.claims]
+            self.claims if isinstance(self.claims, list | tuple) else every if self.claims == "all" else [self.claims]
         )
         if not given:
             raise SettingError("study.claims is empty. Give all, or a list such as [theorem_4_2].")
         return sorted({choice("study.claims", name, every) for name in given}, key=every.index)
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
-        needed = {
-            m for name in self._chosen() for m in (CLAIMS[name].measurements if name in CLAIMS else [OPEN])
-        }
+        needed = {m for name in self._chosen() for m in (CLAIMS[name].measurements if name in CLAIMS else [OPEN])}
         return {
             f"{name} {index}": partial(_labelled, name, unit)
             for name, measure in MEASUREMENTS.items()
@@ -80,17 +75,14 @@ class Paper:
             command = f"python -m torchlin study=paper study.claims={name} seed={spec.seed}"
             if name == OPEN:
                 sections += [
-                    replace(s, command=command)
-                    for s in open_questions.sections(rows[rows["measurement"] == OPEN])
+                    replace(s, command=command) for s in open_questions.sections(rows[rows["measurement"] == OPEN])
                 ]
                 continue
             claim = CLAIMS[name]
             found = claim.judge(rows[rows["measurement"].isin(claim.measurements)])
             claims[name] = {"verdict": found.verdict, "evidence": found.evidence}
             texts = claim.title, claim.statement, found.rule, found.sentence, found.verdict
-            sections.append(
-                Section(name, *texts, figures={name: found.panels}, table=found.table, command=command)
-            )
+            sections.append(Section(name, *texts, figures={name: found.panels}, table=found.table, command=command))
         text = aligned([[section.title, section.verdict or "measured"] for section in sections])
         summary = {"claims": claims, OPEN: {s.id: s.finding for s in sections if not s.verdict}}
         return Report("The paper, checked", _INTRODUCTION, sections, summary, text)

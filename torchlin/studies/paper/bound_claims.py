@@ -1,5 +1,6 @@
 """The claims that a risk is bounded: Propositions 2.1 and 2.2, Theorems 3.1, 4.1 and 4.3, Appendix A, Example 1."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,9 +22,7 @@ def _bounds(names: tuple[str, ...], rows: pd.DataFrame) -> Finding:
         lower = "lower" in name
         ratio = held[name] / held["risk"] if lower else held["risk"] / held[name]
         what = "bound/risk" if lower else "risk/bound"
-        verdict, evidence[name], panel = bounded(
-            held.assign(ratio=ratio), f"worst {what}", f"{name}, up to constants"
-        )
+        verdict, evidence[name], panel = bounded(held.assign(ratio=ratio), f"worst {what}", f"{name}, up to constants")
         verdicts.append(verdict)
         panels.append(panel)
         sentences.append(
@@ -32,6 +31,29 @@ def _bounds(names: tuple[str, ...], rows: pd.DataFrame) -> Finding:
         )
     rule = f"The ratios are taken wherever the bound applies, with c_{{2}} = c_{{3}} = 1. {BOUNDED}"
     return Finding(weakest(verdicts), rule, " ".join(sentences), evidence, panels)
+
+
+def _sgd_bounds(rows: pd.DataFrame) -> Finding:
+    found = _bounds(("sgd_upper", "sgd_lower"), rows[rows["measurement"] == "survey"])
+    floor = rows[rows["measurement"] == "log_base"].assign(ratio=rows["risk"] / rows["expression"])
+    natural, binary = floor[floor["log_base"] != 2], floor[floor["log_base"] == 2]
+    series = [
+        Series("natural log, as in torchlin", natural["n"], natural["ratio"], 1, "--"),
+        Series("log to base 2", binary["n"], binary["ratio"], 0, "--"),
+    ]
+    last = {"natural": natural["ratio"].iloc[-1], "base_2": binary["ratio"].iloc[-1]}
+    sentence = (
+        " The paper doesn't give the base of log n, and it matters. With natural logarithms the last step is "
+        "η·n^{−0.69}, not η/n, and its noise outweighs D/N at very large n where D is small. On the isotropic "
+        f"problem at n = 10^{{26}}, the risk is {last['natural']:.3g} times σ^{{2}}D/N; with base 2, {last['base_2']:.3g} times."
+    )
+    panel = Panel("n", "risk / (σ²D/N)", series, "isotropic, η = 1/(4 tr Σ)")
+    return replace(
+        found,
+        sentence=found.sentence + sentence,
+        evidence=found.evidence | {"isotropic_by_log_base": last},
+        panels=[*found.panels, panel],
+    )
 
 
 def _fixed_design(rows: pd.DataFrame) -> Finding:
@@ -47,30 +69,20 @@ def _fixed_design(rows: pd.DataFrame) -> Finding:
         f"and {evidence['gd']['constant']:.3g} of GD's."
     )
     rule = f"The ratio is the larger of risk/expression and its inverse, for spectra of rank n. {BOUNDED}"
-    return Finding(
-        weakest(p[0] for p in parts.values()), rule, sentence, evidence, [p[2] for p in parts.values()]
-    )
+    return Finding(weakest(p[0] for p in parts.values()), rule, sentence, evidence, [p[2] for p in parts.values()])
 
 
 def _example(rows: pd.DataFrame, violators: tuple[str, ...] = ("polylog", "spike")) -> Finding:
     constants = rows.pivot(index="n", columns="problem", values="assumption_3")
     growth = constants.iloc[-1] / constants.iloc[-3]
-    agrees = [growth[name] >= 2 if name in violators else growth[name] <= 1.1 for name in constants]
-    series = [
-        Series(str(name), constants.index**2, constants[name], colour)
-        for colour, name in enumerate(constants)
-    ]
+    agrees = [growth[name] >= 2 if name in violators else growth[name] <= 1.1 for name in map(str, constants)]
+    series = [Series(str(name), constants.index**2, constants[name], colour) for colour, name in enumerate(constants)]
     return Finding(
         REPRODUCED if all(agrees) else CONTRADICTED,
         "From d = 10^{16} to 10^{64}, σ_{λ} must grow at most 10% for a spectrum that satisfies the assumption, "
         "and at least double for one that violates it. It is taken over τ ≥ 1/λ_{1}, since below that the count is 0.",
-        "At d = 10^{64}: "
-        + "; ".join(f"{name}, σ_{{λ}} = {constants[name].iloc[-1]:.3g}" for name in constants)
-        + ".",
-        {
-            name: {"constant": constants[name].iloc[-1], "growth": growth[name]}
-            for name in map(str, constants)
-        },
+        "At d = 10^{64}: " + "; ".join(f"{name}, σ_{{λ}} = {constants[name].iloc[-1]:.3g}" for name in constants) + ".",
+        {name: {"constant": constants[name].iloc[-1], "growth": growth[name]} for name in map(str, constants)},
         [
             Panel("d = n²", "Assumption 3's constant", [s for s in series if s.label != "spike"]),
             Panel("d = n²", "Assumption 3's constant", [s for s in series if s.label == "spike"]),
@@ -92,12 +104,12 @@ CLAIMS = {
         "ridge_upper",
         "ridge_lower",
     ),
-    "proposition_2_2": _claim(
+    "proposition_2_2": Claim(
         "Proposition 2.2: SGD's bounds",
         "Up to constants, SGD's risk is at least ‖Π_{t}(I − η_{t}Σ)w*‖^{2}_{Σ} + σ^{2}D/N, with N = n/log n, "
         "and at most that plus ‖w*‖^{2}_{Σ} D/N.",
-        "sgd_upper",
-        "sgd_lower",
+        ("survey", "log_base"),
+        _sgd_bounds,
     ),
     "theorem_3_1": _claim(
         "Theorem 3.1: a ridge-type upper bound for GD",

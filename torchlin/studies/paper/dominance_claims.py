@@ -23,9 +23,7 @@ def _tuned(rows: pd.DataFrame, measurement: str) -> pd.DataFrame:
 
 def _dominates(rival: str, problems: tuple[str, ...], rows: pd.DataFrame) -> Finding:
     risks = _tuned(rows, "survey").loc[lambda table: table["problem"].isin(problems)]
-    verdict, evidence, panel = bounded(
-        risks.assign(ratio=risks["gd"] / risks[rival]), f"tuned GD / tuned {rival}"
-    )
+    verdict, evidence, panel = bounded(risks.assign(ratio=risks["gd"] / risks[rival]), f"tuned GD / tuned {rival}")
     sentence = f"Tuned GD's risk is at most {evidence['constant']:.3g} times tuned {rival}'s."
     return Finding(
         verdict, f"The ratio is tuned GD's risk over tuned {rival}'s. {BOUNDED}", sentence, evidence, [panel]
@@ -43,9 +41,7 @@ def _hard_example(rows: pd.DataFrame, gd_exponent: float = 0.2, sgd_exponent: fl
     crossover = rows.loc[rows["crossover"].eq(True), "n"].min() if "crossover" in rows else math.nan
     constant = hard["sgd"].iloc[-1] / (math.log(hard["n"].iloc[-1]) / hard["n"].iloc[-1]) ** sgd_exponent
 
-    mild = {
-        algo: part for algo, part in rows[(rows["problem"] == MILD) & rows["best"].eq(True)].groupby("algo")
-    }
+    mild = {algo: rows[(rows["problem"] == MILD) & (rows["algo"] == algo)] for algo in ("gd", "sgd")}
     ratio, se = paired_ratio(mild["gd"]["risks"].iloc[-1], mild["sgd"]["risks"].iloc[-1])
     names = {"gd": ("GD, best stopping time", 0), "sgd": ("SGD, η = 1/(4 tr Σ)", 2)}
     predicted = [Series(label, hard["n"], hard[algo], colour) for algo, (label, colour) in names.items()]
@@ -100,15 +96,13 @@ def _table(rows: pd.DataFrame) -> Finding:
             ("spike", "spike", "gd", "sgd"),
         ]
     ):
-        risks = _tuned(rows, measurement).loc[lambda table, problem=problem: table["problem"] == problem]
+        risks = _tuned(rows, measurement).groupby("problem").get_group(problem)
         ratio, label = risks[loser] / risks[winner], f"{loser}/{winner} on the {problem}"
         slopes[label] = -_exponent(risks["n"].tail(2), ratio.tail(2))
         series.append(Series(label, risks["n"], ratio, colour))
     halves = _dominates("ridge", _NOISY, rows), _dominates("sgd", _FAST, rows)
     return Finding(
-        weakest(
-            [*(half.verdict for half in halves), *(graded(-slope, -0.05, -0.02) for slope in slopes.values())]
-        ),
+        weakest([*(half.verdict for half in halves), *(graded(-slope, -0.05, -0.02) for slope in slopes.values())]),
         "Theorems 3.2 and 4.4 must pass their rules, and each of the three ratios must grow like a power of n between the "
         "two largest n: reproduced from n^{0.05}, contradicted up to n^{0.02}.",
         "; ".join(f"{label} grows like n^{{{slope:.2f}}}" for label, slope in slopes.items()) + ".",

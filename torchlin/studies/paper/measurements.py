@@ -11,14 +11,18 @@ import scipy
 
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.algorithms.plan import Algorithm
+from torchlin.data.batches import Batches
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike
 from torchlin.problems.spectrum import Problem
-from torchlin.runner.job import Spec
+from torchlin.runner.evaluate import evaluate, start
+from torchlin.runner.job import Job, Spec
+from torchlin.runner.outcome import standard_error
 from torchlin.studies.base import Row, Unit
 from torchlin.studies.bench import Bench
 from torchlin.studies.rates import as_prescribed
 from torchlin.studies.tuning import Entrant, tune
-from torchlin.theory.forms import decay
+from torchlin.theory import predict_sgd
+from torchlin.theory.forms import Visits, decay
 
 MILD = "spike, α=0.25, no noise"
 PROBLEMS: dict[str, Any] = {
@@ -34,6 +38,7 @@ PROBLEMS: dict[str, Any] = {
 SAMPLED_N = 256
 SURVEY_N = (10**4, 10**6, 10**11, 10**16)  # Predicted. The last two are the large n of the rules.
 LARGE_N = 10**8
+INSIDE = 0.05
 A, SOURCES, RATE_N = 2.0, (0.05, 0.1, 0.175, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0), (10**10, 10**13, 10**16)
 
 
@@ -68,12 +73,10 @@ def survey(seed: int) -> Iterator[Unit]:
 def _rates_at(r: float) -> list[Row]:
     rows, label, b = [], f"power law, r={r:g}", 1 + 2 * A * r
     for spec in (_predicted(PowerLaw(a=A, r=r), n) for n in RATE_N):
-        given = [
-            replace(e, name=f"{e.name}, prescribed")
-            for e in (as_prescribed(e, spec) for e in CLASSIC)
-            if e.fixed
-        ]
-        rows += tuned(spec, label, *CLASSIC, *given)
+        given = [replace(e, name=f"{e.name}, prescribed") for e in (as_prescribed(e, spec) for e in CLASSIC) if e.fixed]
+        rows += tuned(spec, label, *CLASSIC)
+        # The corollaries' settings are for members of the class, which PowerLaw(r) misses by a logarithm.
+        rows += tuned(replace(spec, problem=PowerLaw(a=A, r=r + INSIDE)), label, *given)
         # Under a Gaussian prior with these energies, the Bayes estimator is ridge in coordinates where the
         # prior is isotropic. There the eigenvalues are the energies, i^-b, and the penalty is σ²/(n·e₁).
         first = float(spec.spectrum.coordinates(1)[1])
@@ -88,9 +91,7 @@ def rates(seed: int) -> Iterator[Unit]:
 
 def _spike_at(power: float) -> list[Row]:
     spec = _predicted(Spike(), float(f"{10**power:.6g}"))
-    return [
-        row for row in tuned(spec, "spike", CLASSIC[0], entrant("sgd", SGD, lr="0.25/trace")) if row["best"]
-    ]
+    return [row for row in tuned(spec, "spike", CLASSIC[0], entrant("sgd", SGD, lr="0.25/trace")) if row["best"]]
 
 
 def _hard_spike() -> list[Row]:
@@ -107,12 +108,39 @@ def _hard_spike() -> list[Row]:
     return [row for rows in measured for row in rows]
 
 
+def _trained(spec: Spec) -> list[Row]:
+    """GD is stopped at the best step of these very trials, which can only favour it."""
+    rows = []
+    for name, algo in ("gd", GD(steps="4n")), ("sgd", SGD()):
+        curves = start(job := Job(spec, algo))
+        for _ in evaluate(job, curves):
+            pass
+        risk = curves.columns["risk"]
+        risks = risk[:, risk.mean(0).argmin() if name == "gd" else -1]
+        row = {"problem": MILD, "n": spec.n, "algo": name, "method": job.method, "best": True}
+        rows.append(row | {"risk": risks.mean(), "risk_se": standard_error(risks), "risks": risks})
+    return rows
+
+
 def spike(seed: int) -> Iterator[Unit]:
     """Theorem 4.2's problem, predicted, and a milder one by real training."""
     yield _hard_spike
     for n in (64, 128, 256, 512, 1024):
-        spec = Spec(problem=PROBLEMS[MILD], n=n, seed=seed, method="train")
-        yield partial(tuned, spec, MILD, CLASSIC[0], entrant("sgd", SGD, lr="0.25/trace"))
+        yield partial(_trained, Spec(problem=PROBLEMS[MILD], n=n, seed=seed, method="train"))
+
+
+def _last_step_floor(n: int, base: float) -> Row:
+    """SGD on the isotropic problem at its largest step, with N = n/log n in the given base."""
+    spectrum, stages = Isotropic().at(n), math.log(n, base)
+    lr = 0.25 / spectrum.trace
+    form = Visits(Batches(n, 1, 1), lambda step: lr * 0.5 ** math.floor(step / n * stages), monotone=True)
+    bias, variance, _ = predict_sgd.predict(form, spectrum, 3, [n])
+    row = {"problem": "isotropic", "n": n, "algo": "sgd", "log_base": base, "risk": bias[0] + variance[0]}
+    return row | {"expression": spectrum.noise_var * spectrum.d * stages / n}  # σ²D/N, since D = d.
+
+
+def log_base(seed: int) -> Iterator[Unit]:
+    yield lambda: [_last_step_floor(10**power, base) for base in (math.e, 2) for power in range(6, 27, 2)]
 
 
 SPECTRA: dict[str, Any] = {

@@ -18,12 +18,12 @@ from torchlin.studies.compare import paired_ratio
 from torchlin.studies.paper.measurements import CLASSIC, MILD, PROBLEMS, SAMPLED_N, entrant, tuned
 from torchlin.theory.bounds import Instance, gd_upper_sgd_type
 
-_RIVALS = (
-    *CLASSIC,
-    entrant("5 epochs, reshuffled", MultiEpochSGD),
-    entrant("5 epochs, with replacement", MultiEpochSGD, order="replacement"),
-    entrant("pcr", PCR),
-)
+_RIVALS_N = 128
+_REUSE = {
+    order: [entrant(f"{epochs} epochs, {order}", MultiEpochSGD, epochs=epochs, order=order) for epochs in (2, 8)]
+    for order in ("reshuffle", "replacement")
+}
+_RIVALS = (*CLASSIC, entrant("pcr", PCR), *_REUSE["reshuffle"], *_REUSE["replacement"])
 _OVERSHOOT = (1, 1.005, 1.01, 1.02, 1.05, 1.1, 1.3, 1.6, 1.9)
 _QUIET = "spike, α=0.25, σ²=0.001"
 
@@ -31,18 +31,14 @@ _QUIET = "spike, α=0.25, σ²=0.001"
 def _beyond_limits(spec: Spec) -> list[Row]:
     penalties = [share / spec.n for share in (-0.85, -0.8, -0.7, -0.6, -0.4, -0.2, 0, 0.25, 0.5, 1)]
     ridge = replace(entrant("signed ridge", Ridge), grid={"penalty": penalties})
-    rows = tuned(
-        spec, _QUIET, ridge, *(entrant(f"gd at {lr}/gram", GD, lr=f"{lr}/gram") for lr in _OVERSHOOT)
-    )
+    rows = tuned(spec, _QUIET, ridge, *(entrant(f"gd at {lr}/gram", GD, lr=f"{lr}/gram") for lr in _OVERSHOOT))
     return [row | {"question": "limits"} for row in rows]
 
 
 def _gaussian_form(spec: Spec, label: str) -> list[Row]:
     steps = np.unique(np.geomspace(1, 8 * spec.n, 24).round())
     rows = tuned(spec, label, replace(CLASSIC[0], grid={"steps": [int(t) for t in steps]}))
-    bound = gd_upper_sgd_type(
-        Instance(spec.spectrum, spec.n, gaussian=True), steps, 0.5 / spec.spectrum.trace
-    )
+    bound = gd_upper_sgd_type(Instance(spec.spectrum, spec.n, gaussian=True), steps, 0.5 / spec.spectrum.trace)
     return [
         row | {"question": "design", "design": spec.design, "gaussian_form": v}
         for row, v in zip(rows, bound.value, strict=True)
@@ -55,7 +51,7 @@ def _rivals(spec: Spec, label: str) -> list[Row]:
 
 def measure(seed: int) -> Iterator[Unit]:
     for label in ("power law, r=0.1", "power law, r=2", "spike", MILD):
-        yield partial(_rivals, Spec(problem=PROBLEMS[label], n=SAMPLED_N, seed=seed), label)
+        yield partial(_rivals, Spec(problem=PROBLEMS[label], n=_RIVALS_N, seed=seed), label)
     yield partial(_beyond_limits, Spec(problem=Spike(alpha=0.25, noise_var=0.001), n=SAMPLED_N, seed=seed))
     for label, problem in ((MILD, PROBLEMS[MILD]), ("polylog, no noise", Polylog(noise_var=0))):
         for design in ("gaussian", "rademacher", "uniform"):
@@ -64,35 +60,32 @@ def measure(seed: int) -> Iterator[Unit]:
 
 
 def _rival_section(rows: pd.DataFrame) -> Section:
-    best = rows[rows["best"].eq(True)].set_index(["problem", "algo"])
+    best = rows[rows["best"].eq(True)].set_index(["problem", "algo"]).sort_index()
     problems, algos = (list(dict.fromkeys(rows[column])) for column in ("problem", "algo"))
-    ratios = {
-        (p, a): paired_ratio(best["risks"][p, a], best["risks"][p, "gd"]) for p in problems for a in algos
-    }
+    ratios = {(p, a): paired_ratio(best["risks"][p, a], best["risks"][p, "gd"]) for p in problems for a in algos}
     table = [["risk / tuned GD's", *problems]]
     table += [
-        [a, *(number(*ratios[p, a]) + " †" * isinstance(best["edge"][p, a], str) for p in problems)]
-        for a in algos[1:]
+        [a, *(number(*ratios[p, a]) + " †" * isinstance(best["edge"][p, a], str) for p in problems)] for a in algos[1:]
     ]
 
-    def span(algo: str, *others: str) -> str:
-        values = [best["risk"][p, algo] / min(best["risk"][p, other] for other in others) for p in problems]
-        return f"{min(values):.2g} to {max(values):.2g}"
+    def span(ours: list[str], theirs: list[str]) -> str:
+        values = [best["risk"][p][ours].min() / best["risk"][p][theirs].min() for p in problems]
+        return f"{min(values):.2f} to {max(values):.2f}"
 
+    reuse = {order: span([each.name for each in group], ["gd", "sgd"]) for order, group in _REUSE.items()}
     panels = []
     for problem in problems[0], problems[-1]:
         paths = rows[rows["problem"] == problem].sort_values("regularisation").groupby("algo")
         series = [
-            Series(a, paths.get_group(a)["regularisation"], paths.get_group(a)["risk"], c)
-            for c, a in enumerate(algos)
+            Series(a, paths.get_group(a)["regularisation"], paths.get_group(a)["risk"], c) for c, a in enumerate(algos)
         ]
         panels.append(Panel("effective regularisation", "excess risk", series, problem))
     return Section(
         "open_reuse",
         "Open questions: multi-epoch SGD and PCR",
-        finding=f"Over these problems at n = {SAMPLED_N}, five reshuffled epochs have {span(algos[3], 'gd', 'sgd')} times the "
-        f"risk of the better of GD and SGD, and with replacement {span(algos[4], 'gd', 'sgd')} times. "
-        f"PCR has {span('pcr', 'gd')} times GD's risk.",
+        finding=f"Over these problems at n = {_RIVALS_N}, the better of 2 and 8 reshuffled epochs has "
+        f"{reuse['reshuffle']} times the risk of the better of GD and SGD, and with replacement "
+        f"{reuse['replacement']} times. PCR has {span(['pcr'], ['gd'])} times GD's risk.",
         figures={"open_reuse": panels},
         table=table,
         notes=["† The best setting is at an end of its range, such as the paper's limit on SGD's step."],
@@ -134,16 +127,11 @@ def _limits_section(rows: pd.DataFrame) -> Section:
 
 
 def _design_section(rows: pd.DataFrame) -> Section:
-    worst = (
-        rows.assign(ratio=rows["risk"] / rows["gaussian_form"])
-        .groupby(["problem", "design", "n"])["ratio"]
-        .max()
-    )
+    worst = rows.assign(ratio=rows["risk"] / rows["gaussian_form"]).groupby(["problem", "design", "n"])["ratio"].max()
     panels = []
     for problem, part in worst.reset_index().groupby("problem"):
         series = [
-            Series(str(design), each["n"], each["ratio"], c)
-            for c, (design, each) in enumerate(part.groupby("design"))
+            Series(str(design), each["n"], each["ratio"], c) for c, (design, each) in enumerate(part.groupby("design"))
         ]
         panels.append(
             Panel("n", "worst risk / Gaussian form, up to constants", series, str(problem), log=(True, False))

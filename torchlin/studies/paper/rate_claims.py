@@ -7,7 +7,7 @@ import pandas as pd
 
 from torchlin.report.charts import Panel, Series
 from torchlin.studies import exponents
-from torchlin.studies.paper.measurements import A
+from torchlin.studies.paper.measurements import INSIDE, A
 from torchlin.studies.paper.rules import CLOSE, CONTRADICTED, REPRODUCED, Claim, Finding, close
 
 ALGOS = {"gd": "GD", "ridge": "ridge", "sgd": "SGD"}
@@ -21,9 +21,7 @@ def measured(rows: pd.DataFrame) -> pd.DataFrame:
     for (algo, r), best in rows[rows["best"].eq(True)].groupby(["algo", "r"]):
         n = best["n"].to_numpy()
         size = n / np.log(n) if str(algo).startswith("sgd") else n
-        fitted.setdefault(str(algo), {})[r] = exponents.fit(size.tolist(), [[risk] for risk in best["risk"]])[
-            0
-        ]
+        fitted.setdefault(str(algo), {})[r] = exponents.fit(size.tolist(), [[risk] for risk in best["risk"]])[0]
     return pd.DataFrame(fitted).sort_index()
 
 
@@ -44,20 +42,20 @@ def _series(fitted: pd.DataFrame, algo: str) -> list[Series]:
     colour, name = list(ALGOS).index(algo), ALGOS[algo]
     return [
         Series(f"{name}, the paper's", _R, [exponents.claimed(algo, A, r) for r in _R], colour, "--", False),
-        Series(f"{name}, measured", fitted.index, fitted[algo], colour, ""),
+        Series(f"{name}, measured", fitted.index, fitted[algo], colour, "", size=(4.5, 8, 10)[colour]),
     ]
 
 
 def _corollary(algo: str, rows: pd.DataFrame) -> Finding:
     fitted, given = measured(rows), f"{algo}, prescribed"
-    tuned, prescribed = _gaps(fitted, algo).abs(), _gaps(fitted, given).abs()
+    tuned, prescribed = _gaps(fitted, algo).abs(), (-_gaps(fitted, given)).clip(lower=0)
     series = [
         *_series(fitted, algo),
         Series("with the corollary's setting", fitted.index, fitted[given], 6, "", "+"),
     ]
     return Finding(
         close([*tuned, *prescribed]),
-        f"{_HOW} They are compared with the corollary's, both tuned and with its own setting where it gives one. {CLOSE}",
+        f"{_HOW} They are compared with the corollary's, both tuned and with its own setting where it gives one. That setting runs on a member of the class, with the energies of r + {INSIDE}, and as its rate is an upper bound, only a shortfall is a gap. {CLOSE}",
         f"The largest gap is {tuned.max():.2g} tuned, and {prescribed.max():.2g} with the corollary's setting.",
         {
             "tuned": fitted[algo].to_dict(),
@@ -73,9 +71,7 @@ def _minimax(rows: pd.DataFrame) -> Finding:
     excess = fitted.sub([exponents.minimax(A, r) for r in fitted.index], axis=0)
     bayes, faster = excess["bayes"].abs().max(), excess[list(ALGOS)].max().max()
     series = [_minimax_line(), Series("Bayes estimator", fitted.index, fitted["bayes"], 4, "")]
-    series.append(
-        Series("fastest of GD, ridge and SGD", fitted.index, fitted[list(ALGOS)].max(axis=1), 0, "", "+")
-    )
+    series.append(Series("fastest of GD, ridge and SGD", fitted.index, fitted[list(ALGOS)].max(axis=1), 0, "", "+"))
     return Finding(
         close([bayes, faster]),
         "No estimator beats the Bayes estimator on average over its prior, here Gaussian with the power law's energies, "
@@ -98,9 +94,8 @@ def _table(rows: pd.DataFrame) -> Finding:
         REPRODUCED if optimal.equals(claimed) else CONTRADICTED,
         f"{_HOW} An algorithm counts as optimal within 0.02 of the minimax exponent. Reproduced if that agrees with "
         "the table at every r measured, and contradicted otherwise.",
-        " ".join(
-            f"{ALGOS[algo]} is optimal at r = {', '.join(f'{x:g}' for x in at) or 'none'}."
-            for algo, at in found.items()
+        "; ".join(
+            f"{ALGOS[algo]} is optimal at r = {', '.join(f'{x:g}' for x in at) or 'none'}" for algo, at in found.items()
         ),
         {"optimal_at": found},
         [
@@ -117,8 +112,7 @@ def _figure(rows: pd.DataFrame) -> Finding:
     gaps = pd.concat([_gaps(fitted, algo).abs() for algo in ALGOS])
     table = [["r", *(f"{name} (the paper's)" for name in ALGOS.values())]]
     table += [
-        [f"{r:g}", *(f"{fitted[a][r]:.3f} ({exponents.claimed(a, A, r):.3f})" for a in ALGOS)]
-        for r in fitted.index
+        [f"{r:g}", *(f"{fitted[a][r]:.3f} ({exponents.claimed(a, A, r):.3f})" for a in ALGOS)] for r in fitted.index
     ]
     return Finding(
         close(gaps),

@@ -1,0 +1,3 @@
+_target_: torchlin.algorithms.SpectralFilter
+gain: custom_filter.iterated_ridge
+penalty: 0.1

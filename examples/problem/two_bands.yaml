@@ -1,0 +1,3 @@
+_target_: custom_problem.TwoBands
+k: 10
+noise_var: 1.0

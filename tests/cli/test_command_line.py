@@ -1,0 +1,179 @@
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+import torchlin
+from torchlin.api import _ALGORITHMS, _PROBLEMS
+from torchlin.cli.build import build
+from torchlin.cli.mistakes import CONF
+
+CUDA = f"device=cuda:{torch.cuda.device_count()}"
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("algo=gdd", "Did you mean gd?"),
+        ("problem=powerlaw", "Did you mean power_law?"),
+        ("trails=3", "Did you mean trials?"),
+        ("lr=0.1", "Did you mean algo.lr?"),
+        ("algo=tail_sgd algo.epoch=3", "Did you mean algo.epochs?"),
+        ("+lr=0.1", "key lr is unknown"),
+        ("+algo.momentum=0.9", "key algo.momentum is unknown"),
+        ("+data.desing=uniform", "Did you mean data.design?"),
+        ("algo=adam ++algo.optimizer.beta=0.5", "Did you mean algo.optimizer.betas?"),
+        ("algo=adam ++algo.optimizer.eps=-1", "Invalid epsilon"),
+        ("algo=torch algo.optimizer.lr=0.1", "write ++algo.optimizer.lr"),
+        ("algo=torch algo.optimizer._target_=torch.optim.Adom", "has no Adom"),
+        ("algo._target_=nowhere.Thing", "no such module"),
+        ("~n", "key n has been deleted"),
+        ("n=0", "n=0 is not allowed"),
+        ("n=2.5", "whole number"),
+        ("n=nan", "n=nan"),
+        ("trials=-1", "trials=-1"),
+        ("seed=-1", "seed=-1"),
+        ("algo.lr=0", "algo.lr=0 is not a step"),
+        ("algo.lr=nan", "algo.lr=nan"),
+        ("algo.lr=1/tr", "0.25/trace"),
+        ("algo.steps=-1", "algo.steps=-1"),
+        ("algo.steps=1e9", "Use method=exact or method=predict"),
+        ("algo=ridge algo.penalty=nan", "algo.penalty=nan"),
+        ("algo=ridge algo.penalty=-1 n=20", "Keep it above -0.0"),
+        ("algo=pcr method=train", "Use method=exact"),
+        ("problem.noise_var=-1", "problem.noise_var=-1"),
+        ("problem.d=0", "problem.d=0"),
+        ("problem.d=n^2", "doesn't parse"),
+        ("problem=file", "problem.path has no value"),
+        ("problem=file problem.path=none.csv", "No such file"),
+        ("bounds.c1=0", "bounds.c1=0"),
+        ("method=exactly", "Did you mean exact?"),
+        ("data.mode=reduced data.design=uniform", "Use data.mode=streamed"),
+        ("data.mode=dense n=1e5", "would fit"),
+        ("algo=adam n=1e5", "would fit"),
+        ("n=1e7", "GB of memory"),
+        ("n=1e30", "Use method=predict"),
+        ("n=1e41 method=predict", "n=1e+41"),
+        ("trials=1e6 algo.steps=1e7 log.all_until=1e6", "Lower trials"),
+        ("problem=power_law problem.d=inf data.design=uniform", "finite problem.d"),
+        ("algo=gd,sgd", "Add -m"),
+        ("-m algo=gd,sdg", "Did you mean sgd?"),
+        ("resume=true", "nothing to resume"),
+        ("study=compare algo.lr=0.1", "+study.set"),
+        ("study=rates n=100", "study.n="),
+        ("study=paper n=100", "would ignore the key n"),
+        ("study=compare study.algos=[gd,rigde]", "Did you mean ridge?"),
+        ("study=compare +study.set.gd.rate=1", "algo.rate is unknown"),
+        ("study=compare +study.set.adam.epochs=1", "study.set.adam is unknown"),
+        ("study=compare +study.grid.sgd.lr=[-1,1]", "algo.lr=-1"),
+        ("study=rates study.n=[100]", "no two sizes"),
+        ("study=rates study.tune=paper", "needs problem=power_law"),
+        ("study=collect study.path=nowhere", "holds no runs"),
+        ("study.algos=[gd]", "needs a study"),
+        (CUDA, "Use device=cpu"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_folder(cli, keys, words):
+    outcome = cli(keys)
+    assert outcome.code == 1 and words in outcome.err, outcome.err
+    assert outcome.err.count("\n") == 1 and not outcome.folder.exists()
+
+
+def test_a_run_ends_with_its_table_and_the_tensorboard_command(cli):
+    outcome = cli("algo=sgd n=1e2 trials=2")
+    assert outcome.result.summary["config"]["n"] == 100
+    assert f"{outcome.result.summary['risk']['final']:.4g} ±" in outcome.out
+    assert all(
+        words in outcome.out for words in ("sgd_upper", "up to constants", "reduced", "tensorboard --logdir run0")
+    )
+
+
+def test_divergence_is_a_result(cli):
+    outcome = cli("problem=power_law algo.lr=50 n=32")
+    assert outcome.result.summary["status"] == "diverged" and "8 of 8 trials diverged" in outcome.err
+
+
+def test_an_unwritable_folder(cli):
+    Path("file").touch()
+    for keys in "n=4", "-m n=4,5":
+        outcome = cli(keys, "out=file/run")
+        assert outcome.code == 1 and "be written" in outcome.err
+
+
+def test_help_and_typos_need_no_torch():
+    script = "import atexit, runpy, sys; atexit.register(lambda: print('torch' in sys.modules)); runpy.run_module('torchlin', run_name='__main__')"
+    for word, wanted in ("--help", "power_law"), ("algo=gdd", "Did you mean"):
+        done = subprocess.run([sys.executable, "-c", script, word], capture_output=True, text=True)
+        assert wanted in done.stdout + done.stderr and done.stdout.endswith("False\n")
+
+
+@pytest.mark.parametrize(("group", "classes"), [("algo", _ALGORITHMS), ("problem", _PROBLEMS)])
+def test_yaml_lists_the_classes_defaults(group, classes):
+    for name, cls in classes.items():
+        node = OmegaConf.load(CONF / group / f"{name}.yaml")
+        parents = [OmegaConf.load(CONF / group / f"{parent}.yaml") for parent in node.pop("defaults", [0])[:-1]]
+        node = OmegaConf.to_container(OmegaConf.merge(*parents, node))
+        assert build(group, node) == cls()
+        assert set(node) == {"_target_", *(field.name for field in dataclasses.fields(cls))}
+
+
+def test_python_and_the_command_line_share_their_defaults(cli):
+    shell, python = cli("method=predict").result.summary, torchlin.run(method="predict").summary
+    assert shell["config"] | {"out": None} == python["config"] | {"command": shell["config"]["command"]}
+    assert shell["risk"] == python["risk"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("gd", b"lr: 0.1", "built-in's name"),
+        ("mine", b"lr: [0.1", "not valid YAML"),
+        ("mine", b"lr:0.1", "holds no keys"),
+        ("mine", b"lr: 0.1", "has no _target_"),
+        ("mine", "lr: 0.1".encode("utf-16"), "not UTF-8"),
+        ("mine", "# @package _global_\nn: 5".encode("utf-8-sig"), "BOM"),
+    ],
+)
+def test_faulty_config_files(cli, name, content, words):
+    Path("mine/algo").mkdir(parents=True)
+    Path(f"mine/algo/{name}.yaml").write_bytes(content)
+    outcome = cli(f"--config-dir mine algo={name}")
+    assert outcome.code == 1 and words in outcome.err and outcome.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("import a_missing_dependency", ModuleNotFoundError),
+        ("def gain(mu, penalty):\n    return 1 / 0", ZeroDivisionError),
+    ],
+)
+def test_a_plug_ins_own_error_keeps_its_traceback(cli, source, error):
+    module = f"broken_{error.__name__}"
+    Path(f"{module}.py").write_text(source)
+    with pytest.raises(error) as raised:
+        cli(f"n=4 algo=ridge algo._target_=torchlin.algorithms.SpectralFilter +algo.gain={module}.gain")
+    assert raised.traceback[-1].path.stem == module
+
+
+def test_a_sweep_runs_every_job_and_lists_the_failed(cli):
+    outcome = cli("n=6,-1,7 -m trials=2")
+    study = torchlin.load(outcome.folder)
+    assert outcome.code == 1 and "2 of 3 jobs" in outcome.out
+    assert study.results["status"].tolist() == ["finished", "failed", "finished"]
+    assert "n=-1 is not allowed" in study.results["error"][1]
+    collected = cli("study=collect", [f"study.path={outcome.folder}"]).result
+    assert [run["status"] for run in collected.summary["runs"]] == ["finished", "failed", "finished"]
+    assert collected.results["risk"][2] == torchlin.run(n=7, trials=2).summary["risk"]["final"]
+
+
+def test_results_do_not_depend_on_the_launcher(cli):
+    keys = "-m study=compare study.algos=[ridge] n=8,9"
+    folders = [cli(keys).folder, cli(keys, "hydra/launcher=joblib hydra.launcher.n_jobs=2").folder]
+    best = [[torchlin.load(folder / job).summary["best"] for job in "01"] for folder in folders]
+    assert best[0] == best[1]
+    assert cli("study=compare study.algos=[ridge] n=8 study.jobs=2").result.summary["best"] == best[0][0]

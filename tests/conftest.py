@@ -1,0 +1,67 @@
+import os
+import sys
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+# The tests are small and run in parallel processes, where threads would only wait for each other.
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import torchlin
+from torchlin.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def result(self):
+        assert self.code == 0, self.err
+        return torchlin.load(self.folder)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The command line, in this process and in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    numbers = count()
+
+    def run(*words):
+        words = [w for word in words for w in (word.split() if isinstance(word, str) else map(str, word))]
+        out = next((word[4:] for word in words if word.startswith("out=")), None)
+        if out is None:
+            words.append(f"out={(out := f'run{next(numbers)}')}")
+        monkeypatch.setattr(sys, "argv", ["torchlin", *words])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        stdout, stderr = capsys.readouterr()
+        code = stop.value.code
+        return Outcome(1 if isinstance(code, str) else code or 0, stdout, stderr + str(code or ""), tmp_path / out)
+
+    return run
+
+
+@pytest.fixture
+def exported(tmp_path, monkeypatch):
+    """A run's result, and what it exports for each trial."""
+    monkeypatch.setattr("torchlin.record.run.render", lambda figure: bytes(24))
+    numbers = count()
+
+    def run(algo, problem, trials=1, **keys):
+        out = tmp_path / f"export{next(numbers)}"
+        result = torchlin.run(algo, problem, trials=trials, export=True, out=out, **keys)
+        return result, [dict(np.load(out / f"sample_{k}.npz")) for k in range(trials)]
+
+    return run

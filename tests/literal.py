@@ -1,0 +1,76 @@
+"""Slow, literal computations, which share no code with torchlin."""
+
+import math
+
+import numpy as np
+from numpy.linalg import norm
+
+
+def error(found, wanted):
+    return norm(np.asarray(found) - wanted) / norm(wanted)
+
+
+def power_law(d, a=2.0, r=0.5):
+    i = np.arange(1.0, d + 1)
+    energy = i ** -(1 + 2 * a * r)
+    return i**-a, energy / energy.sum()
+
+
+def halving(lr, n):
+    return [lr / 2 ** math.floor(s / (n / math.log(n))) for s in range(1, n + 1)]
+
+
+def sgd(X, Y, batches, rates, average=0):
+    """The estimates at steps 0, 1, … for labels Y (n, k), with the last `average` iterates averaged."""
+    iterates = [np.zeros((X.shape[1], Y.shape[1]))]
+    for rows, lr in zip(batches, rates, strict=True):
+        iterates.append(iterates[-1] - lr * X[rows].T @ (X[rows] @ iterates[-1] - Y[rows]) / len(rows))
+    first = len(iterates) - average
+    return [w if t < first else np.mean(iterates[first : t + 1], axis=0) for t, w in enumerate(iterates)]
+
+
+def ridge_matrix(X, penalty):
+    U, s, Vh = np.linalg.svd(X, full_matrices=False)
+    return Vh.T * (s / (s**2 + len(X) * penalty)) @ U.T
+
+
+def bias_and_variance(matrix, sample, noise_var=1.0):
+    """Of the estimate `matrix @ y`."""
+    lam, w_star = sample["eigenvalues"], sample["w_star"]
+    return lam @ (matrix @ sample["X"] @ w_star - w_star) ** 2, noise_var * lam @ (matrix**2).sum(1)
+
+
+def first_k(holds, d):
+    return next(k for k in range(d + 1) if k == d or holds(k))
+
+
+def ridge_terms(lam, energy, n, penalty, c2):
+    k = first_k(lambda k: penalty + lam[k:].sum() / n >= c2 * lam[k], len(lam))
+    level = penalty + lam[k:].sum() / n
+    head = level**2 * (energy[:k] / lam[:k] ** 2).sum() if k else 0
+    return k, head + energy[k:].sum(), k + ((lam[k:] / level) ** 2).sum()
+
+
+def bounds(lam, energy, noise_var, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
+    """All seven, with ridge's at λ = 1/(ηt)."""
+    _, bias, D = ridge_terms(lam, energy, n, 1 / (lr * t), c2)
+    found = {
+        "ridge_upper": c1 * (bias + noise_var * D / n),
+        "gd_upper_ridge_type": c1 * (bias + noise_var * D / n),
+        "ridge_lower": (bias + noise_var * min(D / n, 1)) / c1,
+        "gd_lower": (ridge_terms(lam, energy, n, 0, c2)[1] + noise_var * min(D / n, 1)) / c1,
+    }
+    time = lr * t
+    k = first_k(lambda k: 1 / time >= c2 * lam[k], len(lam))
+    D, D1, head = k + time**2 * (lam[k:] ** 2).sum(), k + time * lam[k:].sum(), energy[:k] / (time * lam[:k]) ** 2
+    extra = head.sum() * (D / n + (D1 / n) ** 2 if gaussian else D1 / n)
+    damped = head @ abs(1 - lr * lam[:k]) ** t
+    found["gd_upper_sgd_type"] = c1 * (damped + energy[k:].sum() + extra + noise_var * D / n)
+    N = n / math.log(n)
+    k = first_k(lambda k: 1 / (lr * N) >= c2 * lam[k], len(lam))
+    D = k + (lr * N) ** 2 * (lam[k:] ** 2).sum()
+    bias = energy @ np.prod([1 - step * lam for step in halving(lr, n)], axis=0) ** 2
+    return found | {
+        "sgd_upper": c1 * (bias + (noise_var + energy.sum()) * D / N),
+        "sgd_lower": (bias + noise_var * D / N) / c1,
+    }

@@ -1,0 +1,169 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import torchlin
+from torchlin.record.checkpoint import RunCheckpoint
+from torchlin.runner import methods
+from torchlin.studies import compare
+
+FORGETFUL = """
+import torch
+class Forgetful(torch.optim.SGD):
+    taken = 0
+    def step(self, closure):
+        self.taken += 1
+        self.param_groups[0]["lr"] = 0.1 / self.taken
+        return super().step(closure)
+"""
+
+
+def logged(folder):
+    events = EventAccumulator(str(folder / "tb/risk"), size_guidance={"scalars": 0}, purge_orphaned_data=False)
+    return [event.step for event in events.Reload().Scalars("excess_risk")]
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Raise Ctrl-C just after the given number of checkpoints."""
+
+    def after(saves):
+        calls, save = iter(range(saves - 1, -100_000, -1)), RunCheckpoint.save
+
+        def saving(self, *arguments):
+            self.due = 0
+            save(self, *arguments)
+            if next(calls) == 0:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(RunCheckpoint, "save", saving)
+
+    monkeypatch.setattr("torchlin.record.run.render", lambda figure: bytes(24))
+    return after
+
+
+@pytest.mark.parametrize(
+    ("keys", "saves", "continues"),
+    [
+        ("algo=gd algo.steps=600", 2, True),
+        ("algo=gd algo.steps=600 algo.lr=1/gram", 6, True),
+        ("algo=sgd n=700 problem.d=9", 2, True),
+        ("algo=ridge algo.penalty=0 problem=power_law", 2, True),
+        ("algo=multi_epoch_sgd algo.epochs=20 algo.average_last=0.9", 2, True),
+        ("algo=multi_epoch_sgd algo.epochs=50 algo.average_last=0.9 algo.block=8", 2, True),
+        (
+            "algo=adam algo.epochs=300 ++algo.scheduler._target_=torch.optim.lr_scheduler.MultiStepLR ++algo.scheduler.milestones=[280]",
+            2,
+            True,
+        ),
+        ("algo=torch algo.epochs=300 algo.optimizer._target_=forgetful.Forgetful", 5, False),
+        ("algo=gd method=exact algo.steps=600 algo.lr=1/gram", 6, False),
+    ],
+)
+def test_a_resumed_run_has_the_numbers_of_an_unbroken_one(cli, interrupt, monkeypatch, keys, saves, continues):
+    Path("forgetful.py").write_text(FORGETFUL)
+    interrupt(saves)
+    broken = cli("n=30 trials=2", keys)
+    partial = torchlin.load(broken.folder)
+    assert (broken.code, partial.summary["status"]) == (130, "interrupted")
+
+    states, pieces = [], methods.pieces
+    monkeypatch.setattr(methods, "pieces", lambda *arguments: states.append(arguments[-1]) or pieces(*arguments))
+    resumed = cli("resume=true trials=2.0", [f"out={broken.folder}"]).result
+    assert len(states) == 1 and bool(states[0]) == continues
+    unbroken = cli("n=30 trials=2", keys).result
+    pd.testing.assert_frame_equal(resumed.curves, unbroken.curves, check_exact=True)
+    assert resumed.summary["risk"] == unbroken.summary["risk"]
+    trials, steps = partial.trials["risk"].shape
+    assert steps > 1 and np.array_equal(partial.trials["risk"], unbroken.trials["risk"][:trials, :steps])
+    assert logged(broken.folder) == unbroken.curves["step"].tolist()
+
+
+@pytest.mark.parametrize(
+    "key", ["n=31", "algo=ridge", "algo.lr=0.1", "algo.penalty=1", "+lr=1", "problem.d=inf", "seed=0,1"]
+)
+def test_a_key_that_contradicts_the_saved_config_is_named(cli, interrupt, key):
+    interrupt(1)
+    cli("n=30 out=run")
+    outcome = cli("resume=true out=run algo=gd n=3e1", key)
+    assert outcome.code == 1 and f"{key} contradicts" in outcome.err
+
+
+def test_a_changed_table_is_not_resumed(cli, interrupt):
+    Path("table.csv").write_text("eigenvalue,weight\n1,1\n")
+    interrupt(2)
+    cli("problem=file problem.path=table.csv n=100 out=run")
+    Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
+    assert "problem has changed" in cli("resume=true out=run").err
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_a_checkpoint_runs_no_code(cli, interrupt):
+    interrupt(2)
+    folder = cli("n=100 out=run").folder
+    torch.save({"state": Trap()}, folder / "checkpoint.pt")
+    assert "holds more than data" in cli("resume=true out=run").err
+    assert not Path("sprung").exists()
+
+
+def test_a_sweep_resumes(cli, interrupt):
+    interrupt(6)
+    keys = "-m n=10 algo.steps=600 seed=0,1,2"
+    assert cli(keys, "out=sweep").code == 130
+    assert torchlin.load("sweep").results["status"].tolist() == ["finished", "interrupted"]
+    finished = Path("sweep/0/summary.json").read_text()
+    assert "contradicts" in cli("resume=true out=sweep seed=0").err
+    assert "already holds" in cli(keys, "out=sweep").err
+    resumed = cli("resume=true out=sweep").result
+    assert resumed.results["risk"].tolist() == cli(keys).result.results["risk"].tolist()
+    assert Path("sweep/0/summary.json").read_text() == finished
+
+
+def test_a_study_resumes(cli, monkeypatch):
+    tuned, tune = [], compare.tune
+
+    def tuning(bench, entrant, *arguments):
+        tuned.append(entrant.name)
+        if len(tuned) == 2:
+            raise KeyboardInterrupt
+        return tune(bench, entrant, *arguments)
+
+    monkeypatch.setattr(compare, "tune", tuning)
+    assert cli("study=compare n=12 out=study").code == 130
+    partial = torchlin.load("study")
+    assert partial.summary["status"] == "interrupted" and set(partial.results["algo"]) == {"gd"}
+    resumed = cli("resume=true out=study").result
+    assert tuned == ["gd", "ridge", "ridge", "sgd"]
+    pd.testing.assert_frame_equal(resumed.results, cli("study=compare n=12").result.results)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, "interrupted"), (signal.SIGKILL, "running")])
+def test_real_signals(cli, tmp_path, number, status):
+    keys = "n=8 trials=2 algo.steps=3000"
+    process = subprocess.Popen([sys.executable, "-m", "torchlin", *keys.split(), "out=run"])
+    while not (tmp_path / "run/tb/risk").exists() or not (tmp_path / "run/checkpoint.pt").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    assert logged(tmp_path / "run")[0] == 0  # TensorBoard follows while the run goes on.
+    process.send_signal(number)
+    assert process.wait() in (128 + number, -number)
+    assert (
+        json.loads(Path("run/summary.json").read_text())["status"] == torchlin.load("run").summary["status"] == status
+    )
+    resumed = cli("resume=true out=run").result
+    unbroken = torchlin.run(torchlin.algorithms.GD(steps=3000), n=8, trials=2)
+    assert np.array_equal(resumed.trials["risk"], unbroken.trials["risk"])
+    assert logged(tmp_path / "run") == list(range(3001))

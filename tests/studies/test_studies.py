@@ -1,0 +1,113 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import torchlin
+from torchlin.algorithms import GD, SGD, Ridge
+from torchlin.problems import PowerLaw
+from torchlin.studies import exponents
+from torchlin.studies.compare import paired_ratio
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def quick(cli, monkeypatch):
+    """The command line, without drawing the figures."""
+    monkeypatch.setattr("torchlin.studies.base.render", lambda *_: bytes(24))
+    return cli
+
+
+def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
+    outcome = cli("study=compare problem=power_law problem.r=2 n=256 trials=32")
+    summary, rows = outcome.result.summary, outcome.result.results
+    assert 1.9 < summary["ratios"]["ridge/gd"]["value"] < 2.3
+    assert summary["ratios"]["ridge/gd"]["se"] < 0.05
+    for name, cls in {"gd": GD, "ridge": Ridge, "sgd": SGD}.items():
+        ((key, value),) = summary["best"][name]["setting"].items()
+        risks = torchlin.run(
+            cls(**{key[5:]: value}), PowerLaw(r=2), n=256, trials=48, method="exact", log={"all_until": 0}
+        ).trials["risk"][:, -1]
+        assert summary["best"][name]["risk"] == approx(risks[:32].mean(), rel=1e-9)
+        assert rows[rows["algo"] == name]["tuning_risk"].min() == approx(risks[32:].mean(), rel=1e-9)
+    assert (outcome.folder / "figures/compare.pdf").read_bytes().startswith(b"%PDF")
+    assert "http" not in (outcome.folder / "report.html").read_text().split("base64")[0]
+
+
+def test_sgd_beats_gd_on_the_mild_spike(quick):
+    summary = quick("study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024").result.summary
+    assert 50 < summary["ratios"]["gd/sgd"]["value"] < 65
+
+
+@pytest.mark.parametrize(
+    ("r", "wanted"), [(0.1, [0.286, 0.286, 0.192]), (0.5, [0.667, 0.667, 0.640]), (2, [0.886, 0.799, 0.851])]
+)
+def test_reference_exponents(quick, r, wanted):
+    found = quick(f"study=rates problem=power_law problem.r={r} method=predict study.n=[1e10,1e12]").result.summary[
+        "exponents"
+    ]
+    assert [each["value"] for each in found.values()] == approx(wanted, abs=0.003)
+    assert found["sgd"]["paper"] == approx({0.1: 0.2, 0.5: 2 / 3, 2: 8 / 9}[r])
+
+
+def test_the_papers_settings_replace_tuning_where_it_gives_one(quick):
+    rows = quick(
+        "study=rates study.tune=paper problem=power_law problem.r=2 method=predict study.n=[1e9,1e10]"
+    ).result.results
+    at = rows[rows["n"] == 10**9].groupby("algo")["value"]
+    trace = np.pi**2 / 6
+    assert at.get_group("gd").tolist() == [round(100 * 2 * trace)]
+    assert at.get_group("sgd").tolist() == approx([(1e9 / np.log(1e9)) ** (-7 / 9) / (4 * trace)])
+    assert len(at.get_group("ridge")) > 5
+
+
+def test_edges_are_widened_flagged_and_limited(quick):
+    keys = "study=compare n=32 study.algos=[sgd,ridge,gd] +study.grid.ridge.penalty={low:50,high:100} +study.grid.gd.lr=[0.01,0.02,900]"
+    outcome = quick(keys, "+study.set.gd.steps=20")
+    best, trace = outcome.result.summary["best"], 32**-0.9 + 1 - 1 / 1024
+    assert (best["sgd"]["edge"], best["sgd"]["setting"]["algo.lr"]) == ("upper limit", approx(0.25 / trace))
+    assert best["ridge"]["setting"]["algo.penalty"] < 0.1
+    assert (best["gd"]["setting"], best["gd"]["diverged_settings"]) == ({"algo.lr": 0.02}, 1)
+    assert "1 of 3 settings diverged" in outcome.err
+    asked = quick("study=compare n=32 study.algos=[sgd] +study.grid.sgd.lr={low:0.1,high:1/trace}").result.summary[
+        "best"
+    ]
+    assert asked["sgd"]["setting"]["algo.lr"] > 0.3 / trace
+
+
+def test_an_oscillating_curve_is_searched_at_every_step(quick):
+    keys = (
+        "study=compare study.algos=[gd] +study.set.gd.lr=1.6/gram problem.alpha=0.25 problem.noise_var=0 n=32 trials=2"
+    )
+    rows = quick(keys).result.results
+    assert set(range(1, 100)) <= set(rows["value"])
+
+
+def test_trained_and_exact_studies_agree_without_noise(quick):
+    keys = "study=compare problem=power_law problem.noise_var=0 n=12 trials=2 +study.grid.ridge.penalty=[-5,0.01,0.1]"
+    train, exact = (quick(keys, f"method={m} +study.grid.sgd.lr=0.1").result.results for m in ("train", "exact"))
+    both = train.merge(exact, on=["algo", "value"])
+    assert len(both) > 8 and both["status_x"].tolist().count("refused") == 1
+    np.testing.assert_allclose(both["risk_x"], both["risk_y"], rtol=1e-7)
+
+
+def test_plug_ins_and_presets_take_part_on_one_sample(quick):
+    algos = "study.algos=[iterated_ridge,adam,ols,pcr,gradient_flow,tail_sgd] +study.set.adam.optimizer.lr=0.1"
+    rows = quick(["--config-dir", EXAMPLES], "study=compare problem=power_law n=12 trials=2", algos).result.results
+    assert set(rows["data_mode"]) == {"dense"}
+    assert rows.groupby("algo")["best"].sum().tolist() == [1] * 6
+    ols, pcr = rows[rows["algo"] == "ols"], rows[(rows["algo"] == "pcr") & (rows["value"] == 12)]
+    assert ols["risk"].item() == approx(pcr["risk"].item())
+
+
+def test_standard_errors_match_the_scatter_of_repeats():
+    rng, n = np.random.default_rng(0), np.array([10, 100])
+    shared = rng.lognormal(0, 0.3, (2000, 1, 40))
+    risks = shared * rng.lognormal(0, 0.1, (2000, 2, 40)) * n[:, None] ** -0.5
+    for values, errors in (
+        np.array(each).T for each in ([paired_ratio(*r) for r in risks], [exponents.fit(n, r) for r in risks])
+    ):
+        assert errors.mean() == approx(values.std(), rel=0.06)
+    assert values.mean() == approx(0.5, abs=1e-3)

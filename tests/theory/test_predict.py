@@ -1,0 +1,168 @@
+import math
+
+import literal
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+import torchlin
+from torchlin import SettingError
+from torchlin.algorithms import GD, OLS, SGD, GradientFlow, MultiEpochSGD, Ridge
+from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
+from torchlin.theory import contours, predict_sgd
+from torchlin.theory.forms import decay
+
+MILD = Spike(alpha=0.25, noise_var=0)
+
+
+def predicted(algo, problem, n, **keys):
+    return torchlin.run(algo, problem, n=n, method="predict", **keys).summary["risk"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "n", "sgd", "gd"),
+    [
+        (Spike(), 256, 0.73840786, 0.1389),
+        (Spike(), 4096, 0.75960601, 0.09235),
+        (Spike(), 1e12, 0.56349773, 3.52253e-3),
+        (Spike(), 1e29, 6.8203557e-6, 1.58091e-6),
+        (Spike(), 1e30, 5.1634911e-7, 9.98003e-7),
+        (MILD, 1024, 6.0847e-7, 3.0242e-5),
+    ],
+)
+def test_spike_table(problem, n, sgd, gd):
+    assert predicted("sgd", problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
+    assert predicted("gd", problem, n)["best"] == approx(gd, rel=1e-3, abs=0)
+
+
+def test_power_law_reference_values():
+    assert predicted(Ridge(penalty=0.02), "power_law", 256)["final"] == approx(0.02848636, rel=1e-6)
+    assert predicted("sgd", "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
+    assert predicted(GD(lr=0.25, steps=200), "power_law", 256)["final"] == approx(0.0312, abs=2e-4)
+    assert predicted("sgd", "power_law", 1e30)["final"] == approx(1.081e-15, rel=0.01, abs=0)
+    assert predicted(GD(steps=1e9), PowerLaw(r=2), 1e30)["best"] == approx(2.625e-27, rel=0.01, abs=0)
+
+
+def test_sgd_at_huge_n_equals_its_limit():
+    """At n = 10³⁰ the coordinates decouple, and the sum over them is an integral."""
+    n, i = 1e30, np.geomspace(1e-3, 1e30, 200_001)
+    lam, N = i**-2, n / math.log(n)
+    v = i**-3 / 1.2020569031595942
+    for stage in range(70):
+        h, length = 0.25 / (math.pi**2 / 6) / 2**stage * lam, min(N, n - stage * N)
+        head = 0.25 / (math.pi**2 / 6) / 2**stage / np.arange(1.0, 10**5) ** 2
+        noise = 1 / (1 - np.sum(head / (2 - 2 * head)))  # The head's stationary risk adds to the label noise.
+        v = v * np.exp(-2 * h * length) - noise * h / 2 * np.expm1(-2 * h * length)
+    limit = np.trapezoid((v * i)[i > 1], np.log(i[i > 1]))
+    assert predicted("sgd", "power_law", n)["final"] == approx(limit, rel=1e-5, abs=0)
+
+
+def test_closed_forms():
+    assert predicted(OLS(), Isotropic(d=5000, noise_var=2), 20_000)["final"] == approx(2 * 5000 / 14_999, rel=1e-4)
+    assert predicted(OLS(), Isotropic(d=20_000, noise_var=2), 5000)["final"] == approx(
+        0.75 + 2 * 5000 / 14_999, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(("design", "q"), [("gaussian", 3), ("rademacher", 1), ("uniform", 1.8)])
+def test_sgd_equals_its_recursion(design, q):
+    (lam, v), n, wanted = literal.power_law(50), 3000, [1.0]
+    for lr in literal.halving(0.2, n):
+        v = (1 - 2 * lr * lam + (q - 1) * (lr * lam) ** 2) * v + (lr * lam) ** 2 * (v.sum() + 1)
+        wanted.append(v.sum())
+    result = torchlin.run(SGD(lr=0.2), PowerLaw(d=50), n=n, method="predict", data={"design": design})
+    np.testing.assert_allclose(result.curves["excess_risk"], np.array(wanted)[result.curves["step"]], rtol=1e-10)
+    assert predicted(SGD(lr=0.2), PowerLaw(d=50), n, data={"design": design}, log={"all_until": 0})["final"] == approx(
+        wanted[-1], rel=1e-10
+    )
+
+
+@pytest.mark.parametrize("design", ["gaussian", "rademacher", "uniform"])
+def test_sgd_is_the_expectation_of_training(design):
+    setting = MultiEpochSGD(lr=0.25, epochs=1, schedule="constant"), PowerLaw(d=2, noise_var=0)
+    trained = torchlin.run(*setting, n=3, trials=4000, data={"design": design}).summary["risk"]
+    assert trained["final"] == approx(
+        predicted(*setting, 3, data={"design": design})["final"], abs=3.5 * trained["final_se"]
+    )
+    assert trained["final_se"] < 0.03 * trained["final"]
+
+
+@pytest.mark.parametrize("problem", [Spike(), PowerLaw(), Exponential(), Polylog(), Isotropic(d=50)])
+def test_filters_are_near_exact(problem):
+    for algo in GD(steps=100), Ridge(penalty=0.03), GradientFlow(time=30):
+        exact = torchlin.run(algo, problem, n=128, trials=48, method="exact", log={"all_until": 0}).summary["risk"]
+        assert predicted(algo, problem, 128)["final"] == approx(
+            exact["final"], abs=0.02 * exact["final"] + 3 * exact["final_se"]
+        )
+
+
+@pytest.mark.parametrize(("problem", "penalty"), [(Spike(alpha=0.25), -0.002), (Isotropic(d=40), -0.1)])
+def test_negative_ridge(problem, penalty):
+    exact = torchlin.run(Ridge(penalty=penalty), problem, n=200, trials=32, method="exact").summary["risk"]
+    assert predicted(Ridge(penalty=penalty), problem, 200)["final"] == approx(exact["final"], rel=0.04)
+    with pytest.raises(SettingError, match="non-convex"):
+        predicted(Ridge(penalty=5 * penalty), problem, 200)
+
+
+@pytest.mark.parametrize("t", [1, 63, 64, 100, 128, 400, 1e6, 1e40])
+def test_poles_sum_to_the_residual(t):
+    mu, (_, z, c, error) = np.geomspace(1e-50, 1.2, 3000), contours.descent(np.array([float(t)]), 0.5)
+    np.testing.assert_allclose(
+        2 * (c * z / (mu[:, None] + z)).sum(1).real, decay(0.5 * mu, t), rtol=1e-8, atol=error[0]
+    )
+
+
+class Listed:
+    def __init__(self, rows, noise_var):
+        power, energy, m = np.array(rows, dtype=float).T
+        self.at = lambda n: Table(10**power, energy, 10**m, noise_var)
+
+
+rows = st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 1e-6, 1]), st.integers(0, 30)), min_size=1, max_size=4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(
+    rows,
+    st.sampled_from([0, 1]),
+    st.integers(0, 40),
+    st.sampled_from([GD(lr="0.2/trace"), Ridge(), SGD(), GradientFlow()]),
+)
+def test_predictions_are_finite_and_not_negative(rows, noise_var, digits, algo):
+    curves = torchlin.run(algo, Listed(rows, noise_var), n=10**digits, method="predict").curves
+    parts = curves[["excess_risk", "bias", "variance"]].to_numpy()
+    assert np.isfinite(parts).all() and (parts >= 0).all()
+    assert not curves.isna().any().any()
+
+
+@pytest.mark.parametrize(
+    ("algo", "problem", "n", "warning"),
+    [
+        (OLS(), Isotropic(), 110, "near d"),
+        (GD(lr=1.3), PowerLaw(), 1000, "oscillates"),
+        (GD(steps=1e12), PowerLaw(r=2), 1e40, "rounding error"),
+        (GD(), Isotropic(d=3, noise_var=0), 1000, "rounding error"),
+        (SGD(), Isotropic(d=3, noise_var=0), 1e5, "rounding error"),
+    ],
+)
+def test_unreliable_predictions_warn(algo, problem, n, warning):
+    with pytest.warns(UserWarning, match=warning):
+        predicted(algo, problem, n)
+
+
+@pytest.mark.parametrize(
+    ("algo", "n", "cause"),
+    [
+        (GD(lr="1/gram"), 100, "Use method=train or method=exact"),
+        (GD(lr=5), 100, "can't see divergence"),
+        ("multi_epoch_sgd", 100, "only one pass"),
+        ("pcr", 100, "Use method=exact"),
+        (OLS(), 100, "infinite"),
+        (MultiEpochSGD(epochs=1, schedule="cosine"), predict_sgd.MAX_LOOP + 1, "only up to"),
+    ],
+)
+def test_what_cannot_be_predicted_is_refused(algo, n, cause):
+    with pytest.raises(SettingError, match=cause):
+        predicted(algo, Isotropic(), n)
