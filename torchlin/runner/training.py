@@ -32,7 +32,7 @@ def _stretch_length(loop: Loop, sample: Sample) -> int:
     return 2 ** int(np.clip(np.log2(steps), 0, 3 if loop.solver else 8))
 
 
-def _diagonalised(loop: Loop, sample: Sample, may_rotate: bool) -> tuple[Held, Tensor] | None:
+def diagonalised(loop: Loop, sample: Sample, may_rotate: bool) -> tuple[Held, Tensor] | None:
     """For a long full-batch loop that commutes with rotations: the data as (s, Uᵀy), and V, where X = U diag(s) Vᵀ.
 
     The loss of the weights Vu is unchanged, and a step costs n operations. The SVD costs about n steps.
@@ -125,7 +125,7 @@ def autograd_pieces(
     loop: Loop, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None, may_rotate: bool
 ) -> Iterator[Piece]:
     """The logged steps after 0, or after the state's."""
-    turned, basis = _diagonalised(loop, sample, may_rotate) or (None, None)
+    turned, basis = diagonalised(loop, sample, may_rotate) or (None, None)
     length, logged, lanes = _stretch_length(loop, sample), set(steps), len(sample.trials)
     with _own_randomness(sample):
         trainer = _Trainer(loop, sample, basis)

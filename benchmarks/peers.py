@@ -1,0 +1,188 @@
+"""torchlin beside its peers: the same data, the same process, and answers that are checked to agree.
+
+python benchmarks/peers.py [CASE ...]
+"""
+
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from EarlyStopping import Landweber
+from himalaya.kernel_ridge import KernelRidgeCV
+from sklearn.linear_model import Ridge as PeerRidge
+from sklearn.linear_model import RidgeCV, SGDRegressor
+
+import torchlin
+from torchlin.algorithms import GD, SGD, Ridge
+from torchlin.data import Sample, draw
+from torchlin.optim import HalvingLR
+from torchlin.optim.halving import halving
+from torchlin.problems import Isotropic, PowerLaw, Spike
+from torchlin.runner import methods
+from torchlin.runner.job import Job, Spec
+from torchlin.runner.loop import Diagonal, train
+from torchlin.runner.training import diagonalised
+
+Line = tuple[str, str, float, float]  # The work, the peer, our cost and the peer's.
+
+
+def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[Any, float]:
+    """The answer, and the least of several times."""
+    times = []
+    for _ in range(repeats):
+        time.sleep(0.2)  # NumPy's and torch's threads spin for a while after their work.
+        start = time.perf_counter()
+        answer = work()
+        times.append(time.perf_counter() - start)
+    return answer, min(times)
+
+
+def agree(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
+    error = np.linalg.norm(np.asarray(ours) - theirs) / np.linalg.norm(theirs)
+    if not error < tolerance:
+        raise SystemExit(f"The answers differ by {error:.1e}.")
+
+
+def curve(job: Job, sample: Sample, steps: list[int] | None = None) -> tuple[dict[str, np.ndarray], torch.Tensor]:
+    """A job's columns by step and lane, and a function for its weights, on a sample that is drawn already."""
+    pieces = list(methods.pieces(job, job.plan, sample, steps or job.steps))
+    return {key: np.concatenate([p.columns[key] for p in pieces]) for key in pieces[0].columns}, pieces[-1].weights
+
+
+def plain_loop(sample: Sample, lane: int, lr: float, batches: list[slice], halve: bool) -> list[float]:
+    """What a researcher would write: one trial, and the risk after every step."""
+    (X, y), lam = (part[lane] for part in sample.data.batch()), sample.eigenvalues[lane]
+    w = torch.zeros(X.shape[1], dtype=torch.float64, requires_grad=True)
+    optimizer, risks = torch.optim.SGD([w], lr=lr), []
+    scheduler = HalvingLR(optimizer, len(batches)) if halve else None
+    for rows in batches:
+        optimizer.zero_grad()
+        (0.5 * (X[rows] @ w - y[rows]).square().mean()).backward()
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+        with torch.no_grad():
+            risks.append(float(lam @ (w - sample.w_star).square()))
+    return risks
+
+
+def gd() -> Iterator[Line]:
+    """The dense loop would take many minutes, so 32 of its 4,096 equal steps are timed."""
+    spec = Spec(problem=Spike(), trials=1)
+    lr, full = 0.5 / spec.spectrum.trace, [slice(None)] * 32
+    dense, drawing = timed(lambda: draw(spec.spectrum, 512), 1)
+    literal, stepping = timed(lambda: plain_loop(dense, 0, lr, full, halve=False), 1)
+    for mode in "reduced", "streamed":
+        job = Job(replace(spec, mode=mode), GD())
+        (columns, _), ours = timed(lambda job=job: curve(job, job.source.draw(0, range(1))), 2)
+        sample = job.source.draw(0, range(1))
+        agree(columns["risk"][1:33, 0], literal if mode == "streamed" else plain_loop(sample, 0, lr, full, False))
+        yield f"GD's curve on the spike, {mode}", "a dense loop", ours, drawing + stepping * 4096 / 32
+        yield f"its data in MB, {mode}", "dense", sample.data.batch()[0].nbytes / 1e6, dense.data.batch()[0].nbytes / 1e6
+
+
+def sgd() -> Iterator[Line]:
+    spec = Spec(problem=PowerLaw(d=256), n=4096, trials=32, mode="dense")
+    sample, lr = draw(spec.spectrum, 4096, trials=range(32)), 0.25 / spec.spectrum.trace
+    rows = [slice(row, row + 1) for row in range(4096)]
+    (columns, _), ours = timed(lambda: curve(Job(spec, SGD()), sample))
+    risks, theirs = timed(lambda: [plain_loop(sample, lane, lr, rows, halve=True) for lane in range(32)], 1)
+    agree(columns["risk"][1:].T, risks)
+    yield "32 trials of autograd SGD", "a loop, trial by trial", ours, theirs
+
+    stages = [(factor, list(s)) for factor, s in groupby(range(4096), key=lambda row: halving(row + 1, 4096))]
+
+    def scikit(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        peer = SGDRegressor(penalty=None, fit_intercept=False, learning_rate="constant", shuffle=False)
+        for factor, stage in stages:
+            peer.set_params(eta0=lr * factor).partial_fit(X[stage[0] : stage[-1] + 1], y[stage[0] : stage[-1] + 1])
+        return peer.coef_
+
+    X, y = (part.numpy() for part in sample.data.batch())
+    w, ours = timed(lambda: curve(Job(spec, SGD(block=32)), sample, [4096])[1](), 7)
+    weights, theirs = timed(lambda: [scikit(*lane) for lane in zip(X, y, strict=True)], 7)
+    agree(w, weights)
+    yield "the same with algo.block=32", "SGDRegressor", ours, theirs
+
+
+def landweber() -> Iterator[Line]:
+    """With Σ = I, the peer's strong bias and variance are ours."""
+    spec = Spec(problem=Isotropic(d=400), n=400, trials=1, mode="dense", method="exact")
+    sample = draw(spec.spectrum, 400)
+    X, y = (part[0].numpy() for part in sample.data.batch())
+
+    def peer() -> Landweber:
+        fit = Landweber(X, y, 0.2 / 400, np.zeros(400), sample.w_star.numpy(), true_noise_level=1)
+        fit.iterate(1000)
+        return fit
+
+    (columns, _), ours = timed(lambda: curve(Job(spec, GD(lr=0.2, steps=1000)), replace(sample, cache={})), 7)
+    fit, theirs = timed(peer, 1)
+    agree(columns["bias"][:, 0], fit.strong_bias2)
+    agree(columns["variance"][:, 0], fit.strong_variance, 1e-6)  # It inverts XᵀX, which is nearly singular.
+    yield "GD's bias and variance", "EarlyStoppingPy", ours, theirs
+
+
+def ridge() -> Iterator[Line]:
+    """Ridge gives the risk of all 64 fits. The two CV classes only score them on the sample, and keep one."""
+    spec = Spec(problem=PowerLaw(d=8192), n=1024, trials=1, mode="dense", method="exact")
+    sample, penalties = draw(spec.spectrum, 1024), np.geomspace(1e-5, 1, 64)
+    X, y = (part[0].numpy() for part in sample.data.batch())
+
+    def path() -> list[Any]:
+        fresh = replace(sample, cache={})
+        return [curve(Job(spec, Ridge(penalty=penalty)), fresh)[1] for penalty in penalties]
+
+    def every_fit() -> tuple[np.ndarray, torch.Tensor]:
+        w = PeerRidge(alpha=1024 * penalties, fit_intercept=False).fit(X, np.tile(y[:, None], 64)).coef_
+        return w, sample.risk(torch.from_numpy(w), 0)
+
+    weights, ours = timed(path, 5)
+    (w, _), theirs = timed(every_fit)
+    agree([each()[0].numpy() for each in weights], w)
+    yield "exact ridge risk, 64 penalties", "scikit-learn's Ridge", ours, theirs
+    fit, theirs = timed(lambda: RidgeCV(alphas=1024 * penalties, fit_intercept=False).fit(X, y), 5)
+    agree(weights[np.abs(1024 * penalties - fit.alpha_).argmin()]()[0], fit.coef_)
+    yield "the same", "scikit-learn's RidgeCV", ours, theirs
+    fit, theirs = timed(lambda: KernelRidgeCV(alphas=1024 * penalties, cv=2).fit(X, y[:, None]))
+    agree(weights[np.abs(1024 * penalties - fit.best_alphas_[0]).argmin()]()[0], X.T @ fit.dual_coef_[:, 0])
+    yield "the same", "himalaya's KernelRidgeCV", ours, theirs
+
+
+def logging() -> Iterator[Line]:
+    """The bare loop draws the default run's samples and takes its steps, but records nothing."""
+    job = Job(Spec(problem=Spike()), GD())
+
+    def bare() -> torch.Tensor:
+        sample = job.source.draw(0, range(8))
+        data, basis = diagonalised(job.plan.loop, sample, may_rotate=True)
+        model = Diagonal(8, 512, torch.device("cpu"))
+        for _ in train(model, job.plan.loop.optimizer(model.parameters()), None, [(data.X, data.y[:, None])] * 4096):
+            pass
+        return sample.risk((basis @ model.weight[..., None])[..., 0])
+
+    def recorded() -> torchlin.Result:
+        with tempfile.TemporaryDirectory() as folder:
+            return torchlin.run(out=folder)
+
+    (risk, theirs), (result, with_files), (_, in_memory) = timed(bare), timed(recorded), timed(torchlin.run)
+    agree(result.trials["risk"][:, -1], risk.numpy())
+    yield "the default run, recording the risk", "the bare loop", in_memory, theirs
+    yield "the default run, with every file", "the bare loop", with_files, theirs
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torchlin.run(n=4)  # Torch finishes importing itself at the first optimizer.
+    print("| work | peer | torchlin | peer's | ratio |\n|---|---|---|---|---|")
+    for case in gd, sgd, landweber, ridge, logging:
+        if case.__name__ in (sys.argv[1:] or [case.__name__]):
+            for work, peer, ours, theirs in case():
+                print(f"| {work} | {peer} | {ours:.3g} | {theirs:.4g} | {theirs / ours:.3g}× |", flush=True)
