@@ -85,7 +85,12 @@ def gd() -> Iterator[Line]:
         sample = job.source.draw(0, range(1))
         agree(columns["risk"][1:33, 0], literal if mode == "streamed" else plain_loop(sample, 0, lr, full, False))
         yield f"GD's curve on the spike, {mode}", "a dense loop", ours, drawing + stepping * 4096 / 32
-        yield f"its data in MB, {mode}", "dense", sample.data.batch()[0].nbytes / 1e6, dense.data.batch()[0].nbytes / 1e6
+        yield (
+            f"its data in MB, {mode}",
+            "dense",
+            sample.data.batch()[0].nbytes / 1e6,
+            dense.data.batch()[0].nbytes / 1e6,
+        )
 
 
 def sgd() -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """An output folder: one owner at a time, atomic files, and a summary that is written last."""
 
+import dataclasses
 import fcntl
 import io
 import json
@@ -10,6 +11,7 @@ import platform
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,18 +19,12 @@ from typing import Any
 from torchlin.settings import SettingError
 
 FORMAT = 1
+OPAQUE = "_opaque_"  # Marks an object whose settings are not known, so that it is not rebuilt without them.
 COMPLETE = ("finished", "diverged")
 _OURS = (
-    "summary.json",
-    "curves.csv",
-    "bounds.csv",
-    "trials.npz",
-    "risk.png",
-    "tb",
-    "results.csv",
-    "report.html",
-)
-_OURS += ("checkpoint.pt", "sample_0.npz", "figures", "multirun.yaml")  # type: ignore[assignment]
+    "summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "checkpoint.pt", "sample_0.npz",
+    "results.csv", "report.html", "figures", "checkpoint.json", "multirun.yaml",
+)  # fmt: skip
 
 
 def strict(value: Any) -> Any:
@@ -52,13 +48,15 @@ def describe(value: Any) -> Any:
         return strict(value) if math.isfinite(value) else str(value)
     if value is None or isinstance(value, str | Path):
         return value and str(value)
-    if hasattr(value, "func") and hasattr(value, "keywords"):
+    if isinstance(value, partial) and not value.args:
         return {"_target_": describe(value.func), "_partial_": True} | describe(value.keywords)
     if hasattr(value, "__qualname__"):
         module = value.__module__.split(".")
         return ".".join([*(module[:2] if module[0] == "torchlin" else module), value.__qualname__])
-    fields = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-    return {"_target_": describe(type(value))} | (describe(fields) if hasattr(value, "__dataclass_fields__") else {})
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        return {"_target_": describe(type(value))} | describe(fields)
+    return {"_target_": describe(type(value)), OPAQUE: True}
 
 
 def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,9 +111,10 @@ class Folder:
         self._lock = (path / ".lock").open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        except OSError as error:
             self._lock.close()
-            raise SettingError(f"out={path} is in use by a run that is going on. Choose another folder.") from None
+            cause = "is in use by another run" if isinstance(error, BlockingIOError) else f"can't be locked ({error})"
+            raise SettingError(f"out={path} {cause}. Choose another folder.") from None
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
@@ -135,15 +134,15 @@ class Folder:
         data = content.getbuffer() if isinstance(content, io.BytesIO) else content
         path = self.path / name
         path.parent.mkdir(exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
+        draft = path.with_name(f".{path.name}.partial")
         try:
-            with partial.open("wb") as file:
+            with draft.open("wb") as file:
                 size = file.write(data.encode() if isinstance(data, str) else data)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            draft.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
         if listed:
             self.summary["files"][name] = size
 

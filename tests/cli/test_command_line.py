@@ -105,7 +105,10 @@ def test_an_unwritable_folder(cli):
 
 
 def test_help_and_typos_need_no_torch():
-    script = "import atexit, runpy, sys; atexit.register(lambda: print('torch' in sys.modules)); runpy.run_module('torchlin', run_name='__main__')"
+    script = (
+        "import atexit, runpy, sys; atexit.register(lambda: print('torch' in sys.modules)); "
+        "runpy.run_module('torchlin', run_name='__main__')"
+    )
     for word, wanted in ("--help", "power_law"), ("algo=gdd", "Did you mean"):
         done = subprocess.run([sys.executable, "-c", script, word], capture_output=True, text=True)
         assert wanted in done.stdout + done.stderr and done.stdout.endswith("False\n")
@@ -169,6 +172,12 @@ def test_a_sweep_runs_every_job_and_lists_the_failed(cli):
     collected = cli("study=collect", [f"study.path={outcome.folder}"]).result
     assert [run["status"] for run in collected.summary["runs"]] == ["finished", "failed", "finished"]
     assert collected.results["risk"][2] == torchlin.run(n=7, trials=2).summary["risk"]["final"]
+
+
+def test_a_job_that_leaves_no_summary_has_failed(cli, monkeypatch):
+    monkeypatch.setattr("torchlin.cli.main.execute", lambda *arguments, **keys: None)
+    outcome = cli("-m n=6,7")
+    assert outcome.code == 1 and "0 of 2 jobs" in outcome.out
 
 
 def test_results_do_not_depend_on_the_launcher(cli):

@@ -61,7 +61,8 @@ def interrupt(monkeypatch):
         ("algo=multi_epoch_sgd algo.epochs=20 algo.average_last=0.9", 2, True),
         ("algo=multi_epoch_sgd algo.epochs=50 algo.average_last=0.9 algo.block=8", 2, True),
         (
-            "algo=adam algo.epochs=300 ++algo.scheduler._target_=torch.optim.lr_scheduler.MultiStepLR ++algo.scheduler.milestones=[280]",
+            "algo=adam algo.epochs=300 ++algo.scheduler._target_=torch.optim.lr_scheduler.MultiStepLR "
+            "++algo.scheduler.milestones=[280]",
             2,
             True,
         ),
@@ -104,6 +105,22 @@ def test_a_changed_table_is_not_resumed(cli, interrupt):
     cli("problem=file problem.path=table.csv n=100 out=run")
     Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
     assert "problem has changed" in cli("resume=true out=run").err
+
+
+class Plain:
+    needs = "span"
+
+    def __init__(self, steps=5):
+        self.plan = torchlin.algorithms.GD(steps=steps).plan
+
+
+def test_a_run_from_python_resumes_only_if_its_settings_are_known(cli, interrupt):
+    for out, algo in ("known", torchlin.algorithms.Torch(epochs=300)), ("opaque", Plain(300)):
+        interrupt(2)
+        with pytest.raises(KeyboardInterrupt):
+            torchlin.run(algo, n=5, out=out)
+    assert len(cli("resume=true out=known").result.curves) == 301
+    assert "could not be saved" in cli("resume=true out=opaque").err
 
 
 class Trap:

@@ -64,7 +64,10 @@ def test_the_papers_settings_replace_tuning_where_it_gives_one(quick):
 
 
 def test_edges_are_widened_flagged_and_limited(quick):
-    keys = "study=compare n=32 study.algos=[sgd,ridge,gd] +study.grid.ridge.penalty={low:50,high:100} +study.grid.gd.lr=[0.01,0.02,900]"
+    keys = (
+        "study=compare n=32 study.algos=[sgd,ridge,gd] +study.grid.ridge.penalty={low:50,high:100} "
+        "+study.grid.gd.lr=[0.01,0.02,900]"
+    )
     outcome = quick(keys, "+study.set.gd.steps=20")
     best, trace = outcome.result.summary["best"], 32**-0.9 + 1 - 1 / 1024
     assert (best["sgd"]["edge"], best["sgd"]["setting"]["algo.lr"]) == ("upper limit", approx(0.25 / trace))
@@ -75,6 +78,13 @@ def test_edges_are_widened_flagged_and_limited(quick):
         "best"
     ]
     assert asked["sgd"]["setting"]["algo.lr"] > 0.3 / trace
+
+
+def test_a_grid_may_need_more_of_the_sample_than_the_default(quick):
+    rows = quick(
+        "study=compare study.algos=[tail_sgd] +study.grid.tail_sgd.epochs=[1,2] problem.d=4 n=12"
+    ).result.results
+    assert rows["status"].tolist() == ["finished"] * 2
 
 
 def test_an_oscillating_curve_is_searched_at_every_step(quick):

@@ -13,7 +13,15 @@ from torchlin.theory import bounds
 
 def values(spectrum, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
     at, steps = bounds.Instance(spectrum, n, gaussian, bounds.Constants(c1, c2)), np.array([float(t)])
-    names = "gd_upper_ridge_type gd_lower gd_upper_sgd_type sgd_upper sgd_lower ridge_upper ridge_lower".split()
+    names = [
+        "gd_upper_ridge_type",
+        "gd_lower",
+        "gd_upper_sgd_type",
+        "sgd_upper",
+        "sgd_lower",
+        "ridge_upper",
+        "ridge_lower",
+    ]
     return {name: getattr(bounds, name)(at, steps, 1 / (lr * t) if name[0] == "r" else lr).value[0] for name in names}
 
 

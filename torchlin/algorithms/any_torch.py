@@ -1,7 +1,7 @@
 """Any torch optimizer and scheduler."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,12 +14,14 @@ from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
 from torchlin.algorithms.sgd import batches
 from torchlin.data.batches import Order
 from torchlin.data.modes import Needs
-from torchlin.settings import SettingError, choice
+from torchlin.settings import SettingError, choice, function, settle
 
 # These update each entry by its own gradient alone, so trials can share one parameter.
 _ROTATING = (optim.SGD, optim.ASGD)
-_AXIS_ALIGNED = (optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam, optim.Adagrad)
-_AXIS_ALIGNED += (optim.Adadelta, optim.RMSprop, optim.Rprop)  # type: ignore[assignment]
+_AXIS_ALIGNED = (
+    optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam, optim.Adagrad, optim.Adadelta, optim.RMSprop,
+    optim.Rprop,
+)  # fmt: skip
 
 
 def _class(factory: Any) -> Any:
@@ -44,9 +46,10 @@ class Torch:
     def __post_init__(self) -> None:
         batches(10**100, self.batch_size, self.epochs, self.order)
         choice("algo.needs", self.needs, ("literal", "span"))
-        for key, factory in (("optimizer", self.optimizer), ("scheduler", self.scheduler or LRScheduler)):
-            if not callable(factory):
-                raise SettingError(f"algo.{key}={factory} names no class. Set ++algo.{key}._target_=module.Class.")
+        for key in ("optimizer", "scheduler")[: 1 + (self.scheduler is not None)]:
+            if isinstance(getattr(self, key), Mapping):
+                raise SettingError(f"algo.{key} names no class. Set ++algo.{key}._target_=module.Class.")
+            settle(self, **{key: function(f"algo.{key}", getattr(self, key), {})})
         if self._lr() is not None:
             parse_step("algo.optimizer.lr", self._lr())
         if self.needs == "span" and _class(self.optimizer) in (*_AXIS_ALIGNED, optim.Adafactor):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from torchlin.folder import OPAQUE
 from torchlin.settings import SettingError, known_keys, locate
 
 _FACTORIES = ("optimizer", "scheduler")  # These are called later, with or without `_partial_`.
@@ -20,6 +21,8 @@ def build(key: str, node: Any) -> Any:
     arguments = {name: build(f"{key}.{name}", value) for name, value in node.items() if not str(name).startswith("_")}
     if "_target_" not in node:
         return arguments
+    if node.get(OPAQUE):
+        raise SettingError(f"{key} was a Python object whose settings could not be saved. Run its script again.")
     target = locate(f"{key}._target_", node["_target_"])
     if not callable(target):
         raise SettingError(f"{key}._target_={node['_target_']} is not a class or a function. Check the name.")

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli import mistakes, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
+from torchlin.settings import SettingError
 
 
 class _PastHydra(BaseException):
@@ -25,6 +26,8 @@ def _settings(config: DictConfig) -> dict[str, Any]:
     context = HydraConfig.get()
     settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     mistakes.check_keys(settings, context.overrides.task)
+    if context.run.dir != ".":
+        raise SettingError("hydra.run.dir would be ignored. Give the folder as out=FOLDER.")
     study = settings["study"]
     if study and isinstance(study.get("algos"), str):
         study["algos"] = [study["algos"]]

@@ -84,6 +84,7 @@ def concluded() -> Iterator[Outcome]:
 
 def _conclude(folder: Folder, status: str) -> int:
     from torchlin.report.runs import find_runs, runs_table
+    from torchlin.report.tables import where
 
     runs = find_runs(folder.path)
     if runs.empty and status == "failed":  # It didn't compose. Leave the folder free for the next try.
@@ -93,7 +94,7 @@ def _conclude(folder: Folder, status: str) -> int:
             folder.path.rmdir()
         return 1
     failed = int((~runs["status"].isin(COMPLETE)).sum())
-    print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.\nfolder: {folder.path}")
+    print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.\n{where(folder.path)}")
     folder.summary["runs"] = runs[["folder", "status"]].to_dict("records")
     try:
         folder.write_table("results.csv", runs)

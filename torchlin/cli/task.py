@@ -10,8 +10,7 @@ from typing import Any
 from torchlin.api import make_spec
 from torchlin.cli.build import build_algorithm, build_group
 from torchlin.record.run import record
-from torchlin.report import board
-from torchlin.report.tables import run_table
+from torchlin.report.tables import run_table, where
 from torchlin.runner.job import Job
 from torchlin.settings import SettingError
 
@@ -54,4 +53,4 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
         ) from None
     for warning in summary["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
-    print(f"{text}\n\nstatus: {summary['status']}\nfolder: {out}\nTensorBoard: {board.command(out)}\n")
+    print(f"{text}\n\nstatus: {summary['status']}\n{where(out)}\n")

@@ -42,7 +42,7 @@ def read(folder: Folder) -> dict[str, Any] | None:
 
 
 def _fingerprint(job: Job) -> list[float]:
-    """What would differ if the problem's table or a plug-in had been edited since the checkpoint."""
+    """What would differ if the problem's table or code had been edited since the checkpoint."""
     lam, m, energy = job.spec.spectrum.bands()
     return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, len(job.steps))]
 

@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ def _ticks(job: Job, curves: Curves, state: dict[str, Any] | None = None) -> Ite
             share = 1 if tick.complete else tick.piece.reached / max(job.steps[-1], 1)
             bar.update(max(0, min(tick.group.start + share * len(tick.group), trials) - bar.n))
             yield tick
+            del tick  # It holds the sample, which must go before the next is drawn.
 
 
 def _arrays(folder: Folder, name: str, arrays: Mapping[str, Any]) -> None:
@@ -80,8 +82,7 @@ def record(job: Job, config: Mapping[str, Any], out: Path | None, resume: bool =
     curves, started = start(job), time.monotonic()
     summary = new_summary("run", config) | outcome.describe_job(job)
     if out is None:
-        for _ in _ticks(job, curves):
-            pass
+        deque(_ticks(job, curves), maxlen=0)
         return outcome.result(job, curves, summary | {"seconds": round(time.monotonic() - started, 3)})
 
     folder = Folder(out, summary, resume)
@@ -95,6 +96,7 @@ def record(job: Job, config: Mapping[str, Any], out: Path | None, resume: bool =
                 saver.save(curves, tick)
                 if tick.group.stop == len(curves.extremes):
                     live.follow(curves, tick.rows)
+                del tick
         except KeyboardInterrupt:
             if any(curves.position):
                 _write(folder, Live(Board(out), job), curves)

@@ -2,9 +2,7 @@
 
 import json
 import math
-import shlex
 import shutil
-import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,13 +17,6 @@ from torchlin.report.records import framed
 
 _NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
 _HPARAMS = ("algo", "algo.lr", "algo.penalty", "problem", "n", "trials", "seed", "method", "data.design")
-
-
-def command(folder: Path) -> str:
-    """How to open TensorBoard with every point, and where to look at it unsmoothed."""
-    program = Path(sys.executable).with_name("tensorboard")
-    words = [str(program) if program.exists() else "tensorboard", "--logdir", str(folder)]
-    return f"{shlex.join(words)} --samples_per_plugin scalars=1000000\n  then open http://localhost:6006/?smoothing=0"
 
 
 class Board:

@@ -48,9 +48,18 @@ def _draw(axes: Axes, panel: Panel) -> None:
         )
         label, star = series.label and text(series.label), marker == "*"
         axes.plot(
-            x, y, color=colour, ls=series.line, marker=marker, ms=13 if star else series.size, lw=1.6 if series.line == "-" else 1.1,
-            label=label, mec="black" if star else colour, mew=0.6, zorder=3 if star else 2,
-        )  # fmt: skip
+            x,
+            y,
+            color=colour,
+            ls=series.line,
+            marker=marker,
+            ms=13 if star else series.size,
+            lw=1.6 if series.line == "-" else 1.1,
+            label=label,
+            mec="black" if star else colour,
+            mew=0.6,
+            zorder=3 if star else 2,
+        )
         if series.se is not None:
             axes.errorbar(
                 x, y, np.minimum(np.asarray(series.se, dtype=float), 0.99 * abs(y)), color=colour, ls="", lw=1

@@ -38,7 +38,7 @@ def _row(folder: Path) -> dict[str, Any] | None:
         summary = read_summary(folder)
     except SettingError as error:
         return {"status": "failed", "error": str(error)}
-    if summary["kind"] == "sweep" or "collect" in str(summary["config"].get("study")).lower():
+    if summary["kind"] == "sweep" or (summary["config"].get("study") or {}).get("_target_", "").endswith("Collect"):
         return None
     config, risk = dict(summary["config"]), summary.get("risk", {})
     command = config.pop("command", {})
@@ -58,7 +58,10 @@ def _row(folder: Path) -> dict[str, Any] | None:
 
 def find_runs(root: Path) -> pd.DataFrame:
     """One row for each run or study under `root`, failed ones too, with its settings as columns."""
-    folders = sorted((path.parent for path in root.rglob("summary.json")), key=lambda p: [s.zfill(20) for s in p.parts])
+    found = {path.parent for path in root.rglob("summary.json")}
+    # A sweep's job may have died, or met a full disk, before its first summary.
+    found |= {job for sweep in root.rglob("multirun.yaml") for job in sweep.parent.glob("[0-9]*") if job.name.isdigit()}
+    folders = sorted(found, key=lambda folder: [part.zfill(20) for part in folder.parts])
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
     return table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))

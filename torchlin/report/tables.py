@@ -1,6 +1,9 @@
 """Results as text for the terminal."""
 
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from torchlin.results import Result
@@ -28,7 +31,20 @@ def name(settings: Mapping[str, Any]) -> str:
 def title(summary: Mapping[str, Any]) -> str:
     config = summary["config"]
     trials = f", trials={summary['trials']}" if summary["trials"] else ""
-    return f"{name(config['algo'])} on {name(config['problem'])}\nn={brief(config['n'])}{trials}, method={summary['method']}"
+    return (
+        f"{name(config['algo'])} on {name(config['problem'])}\nn={brief(config['n'])}{trials}, "
+        f"method={summary['method']}"
+    )
+
+
+def where(folder: Path) -> str:
+    """The folder, and how to see it in TensorBoard with every point, unsmoothed."""
+    program = Path(sys.executable).with_name("tensorboard")
+    words = [str(program) if program.exists() else "tensorboard", "--logdir", str(folder)]
+    return (
+        f"folder: {folder}\nTensorBoard: {shlex.join(words)} --samples_per_plugin scalars=1000000\n"
+        "  then open http://localhost:6006/?smoothing=0"
+    )
 
 
 def run_table(result: Result) -> str:

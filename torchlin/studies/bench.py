@@ -1,6 +1,7 @@
 """Scores many settings of many algorithms on the same samples."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,9 +36,14 @@ class _Task(NamedTuple):
 
 
 class Bench:
-    def __init__(self, spec: Spec, algos: Sequence[Algorithm], tune_trials: int) -> None:
+    def __init__(
+        self, spec: Spec, algos: Sequence[Algorithm], tune_trials: int, variants: Sequence[Algorithm] = ()
+    ) -> None:
         """Trials 0 … trials − 1 are reported, as in a plain run. The next `tune_trials` are for tuning."""
         self.spec, jobs = spec, [Job(spec, algo, prefer="exact") for algo in algos]
+        for variant in variants:
+            with suppress(SettingError):  # It will be listed as refused.
+                jobs.append(Job(spec, variant, prefer="exact"))
         self.source, self.keep = None, False
         self.reported = self.tuning = range(1)
         self._samples: dict[range, Sample] = {}

@@ -102,7 +102,7 @@ class Collect:
         runs = find_runs(Path(str(self.path)).expanduser())
         if runs.empty:
             raise SettingError(f"study.path={self.path} holds no runs. Give the folder of a sweep.")
-        return {"runs": lambda: [_checked(run) for run in runs.to_dict("records")]}  # type: ignore[arg-type]
+        return {"runs": lambda: [_checked(run) for run in runs.to_dict("records")]}
 
     def log(self, board: Board, rows: list[Row]) -> None:
         board.scalars("runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)})

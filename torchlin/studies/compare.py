@@ -50,9 +50,8 @@ class Tuned:
         return max(2, spec.trials // 2) if given is None else whole("study.tune_trials", given, high=10**6)
 
     def _units(self, spec: Spec, entrants: Sequence[Entrant]) -> dict[str, Unit]:
-        for entrant in entrants:
-            entrant.search(spec.scales())
-        bench = Bench(spec, [entrant.at() for entrant in entrants], self._tuning_trials(spec))
+        variants = [variant for entrant in entrants for variant in entrant.variants(spec.scales())]
+        bench = Bench(spec, [entrant.at() for entrant in entrants], self._tuning_trials(spec), variants)
         return {f"{e.name} at n={spec.n}": partial(tune, bench, e, name(describe(spec.problem))) for e in entrants}
 
     def _introduction(self, spec: Spec, rows: pd.DataFrame) -> str:

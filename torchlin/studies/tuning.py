@@ -31,6 +31,12 @@ class Entrant:
     def at(self, key: str | None = None, value: Any = None) -> Algorithm:
         return self.make({**self.fixed, key: value} if key else self.fixed)
 
+    def variants(self, scales: Scales) -> list[Algorithm]:
+        """The settings that span its search, any of which may need more of the sample than the default does."""
+        plan = self.search(scales)
+        key, values = (plan.key, _points(plan, plan.low, plan.high, 2)) if isinstance(plan, Knob) else plan
+        return [self.at(key, value) for value in values]
+
     def search(self, scales: Scales) -> Knob | tuple[str | None, Sequence[Any]]:
         """A knob to search, or a key and the values to try as they are."""
         own = getattr(self.at(), "knob", lambda scales: None)(scales)
@@ -44,10 +50,7 @@ class Entrant:
         if not key or (isinstance(values, list) and not values):
             raise SettingError(f"{where.rstrip('.')} must be one key, with a list of values or {{low: …, high: …}}.")
         if not isinstance(values, Mapping):
-            values = values if isinstance(values, list) else [values]
-            for value in values:
-                self.at(key, value)
-            return key, values
+            return key, values if isinstance(values, list) else [values]
         known_keys(f"{where}.", values, ("low", "high"))
         knob = own if own and own.key == key else Knob(key, 1, 1, integer=all(type(v) is int for v in values.values()))
         low, high = (

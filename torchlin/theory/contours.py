@@ -47,6 +47,6 @@ def descent(t: Array, lr: float) -> Poles:
         # NumPy's log1p loses a tiny complex argument.
         c = np.exp(t[:, None] * scipy.special.log1p(lr * z)) * _TALBOT_WEIGHT
         return Poles(start, z, c, error + 2e-9 * (SHORT / t) ** 7)
-    circle: Complex = 1.08 * np.exp(1j * np.pi * (np.arange(128) + 0.5) / 128)  # 1 + ηz
+    circle = 1.08 * np.exp(1j * np.pi * (np.arange(128) + 0.5) / 128).astype(complex)  # 1 + ηz
     c = circle ** (t[:, None] + 1) / (256 * (circle - 1))
     return Poles(np.array([0.08 / lr]), (circle[None] - 1) / lr, c, np.full(len(t), 5e-14))

@@ -31,7 +31,8 @@ MEASUREMENTS = {
 }
 _INTRODUCTION = (
     'The claims of "Risk Comparisons in Linear Regression" (Wu, Bartlett, Kakade, Lee and Yu), measured. Risks at '
-    "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are predicted: exactly "
+    "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are "
+    "predicted: exactly "
     "for SGD, and by a random-matrix approximation for GD and ridge. Predictions that may be rounding error are left "
     "out of the bounds' ratios. A verdict is evidence on these problems, not a proof."
 )

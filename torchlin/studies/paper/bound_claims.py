@@ -45,7 +45,8 @@ def _sgd_bounds(rows: pd.DataFrame) -> Finding:
     sentence = (
         " The paper doesn't give the base of log n, and it matters. With natural logarithms the last step is "
         "η·n^{−0.69}, not η/n, and its noise outweighs D/N at very large n where D is small. On the isotropic "
-        f"problem at n = 10^{{26}}, the risk is {last['natural']:.3g} times σ^{{2}}D/N; with base 2, {last['base_2']:.3g} times."
+        f"problem at n = 10^{{26}}, the risk is {last['natural']:.3g} times σ^{{2}}D/N; with base 2, "
+        f"{last['base_2']:.3g} times."
     )
     panel = Panel("n", "risk / (σ²D/N)", series, "isotropic, η = 1/(4 tr Σ)")
     return replace(

@@ -67,9 +67,11 @@ def _hard_example(rows: pd.DataFrame, gd_exponent: float = 0.2, sgd_exponent: fl
                 graded(1 - ratio, -3 * se, 3 * se),
             ]
         ),
-        f"From n = 10^{{36}} to 10^{{40}}, the gaps are how far GD's exponent is above 0.2 and SGD's, against N, below 1. {CLOSE} "
-        "SGD's risk at 10^{40} must also be at most 10·log n/n, and on the milder spike trained SGD must win by three standard errors.",
-        f"GD wins at every n that fits in a computer, and SGD overtakes it at n = {crossover:.2g}. GD's exponent is {gd:.3f}. "
+        f"From n = 10^{{36}} to 10^{{40}}, the gaps are how far GD's exponent is above 0.2 and SGD's, against "
+        f"N, below 1. {CLOSE} "
+        "SGD's risk at 10^{40} must also be at most 10·log n/n, and on the milder spike trained SGD must win "
+        "by three standard errors.",
+        f"On the paper's spike, SGD first overtakes GD at n = {crossover:.2g}. GD's exponent is {gd:.3f}. "
         f"SGD's is {sgd:.2f}, as its bias is still vanishing, and its risk at 10^{{40}} is {constant:.2g}·log n/n. "
         f"On the milder spike at n = 1024, GD's risk is {ratio:.0f} ± {se:.0f} times SGD's.",
         {
@@ -103,7 +105,8 @@ def _table(rows: pd.DataFrame) -> Finding:
     halves = _dominates("ridge", _NOISY, rows), _dominates("sgd", _FAST, rows)
     return Finding(
         weakest([*(half.verdict for half in halves), *(graded(-slope, -0.05, -0.02) for slope in slopes.values())]),
-        "Theorems 3.2 and 4.4 must pass their rules, and each of the three ratios must grow like a power of n between the "
+        "Theorems 3.2 and 4.4 must pass their rules, and each of the three ratios must grow like a power of n "
+        "between the "
         "two largest n: reproduced from n^{0.05}, contradicted up to n^{0.02}.",
         "; ".join(f"{label} grows like n^{{{slope:.2f}}}" for label, slope in slopes.items()) + ".",
         {"growth_exponents": slopes, "theorem_3_2": halves[0].verdict, "theorem_4_4": halves[1].verdict},
@@ -114,7 +117,8 @@ def _table(rows: pd.DataFrame) -> Finding:
 CLAIMS = {
     "theorem_3_2": Claim(
         "Theorem 3.2: GD is no worse than ridge",
-        "At a bounded signal-to-noise ratio, some stopping time brings GD within a constant factor of ridge at any λ ≥ 0.",
+        "At a bounded signal-to-noise ratio, some stopping time brings GD within a constant factor of ridge at "
+        "any λ ≥ 0.",
         ("survey",),
         partial(_dominates, "ridge", _NOISY),
     ),
@@ -132,7 +136,8 @@ CLAIMS = {
     ),
     "table_1": Claim(
         "Table 1: who dominates whom",
-        "GD dominates ridge, is incomparable with SGD, and dominates SGD where the spectrum decays fast and continuously.",
+        "GD dominates ridge, is incomparable with SGD, and dominates SGD where the spectrum decays fast and "
+        "continuously.",
         ("survey", "spike"),
         _table,
     ),

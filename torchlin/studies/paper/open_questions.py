@@ -105,8 +105,10 @@ def _limits_section(rows: pd.DataFrame) -> Section:
         "Open questions: negative ridge and oscillating GD",
         finding=f"On the {_QUIET} at n = {SAMPLED_N}, the best penalty tried is {signed['value']:.2g}, with the risk "
         f"{number(signed['risk'], signed['risk_se'])} against {number(plain['risk'], plain['risk_se'])} for λ ≥ 0. "
-        f"The best step tried is {oscillating['algo'].removeprefix('gd at ')}, stopped at t = {float(oscillating['value']):g}, "
-        f"with {number(oscillating['risk'], oscillating['risk_se'])} against {number(gd['risk'].iloc[0], gd['risk_se'].iloc[0])} at 1/gram.",
+        f"The best step tried is {oscillating['algo'].removeprefix('gd at ')}, stopped at t = "
+        f"{float(oscillating['value']):g}, "
+        f"with {number(oscillating['risk'], oscillating['risk_se'])} against "
+        f"{number(gd['risk'].iloc[0], gd['risk_se'].iloc[0])} at 1/gram.",
         figures={
             "open_limits": [
                 Panel(
@@ -140,7 +142,8 @@ def _design_section(rows: pd.DataFrame) -> Section:
     return Section(
         "open_design",
         "Open question: Theorem 4.3's Gaussian form for other designs",
-        finding=f"Over t ≤ 8n and n ≤ 128, with no noise, the worst ratio of GD's risk to the Gaussian form is {found} data.",
+        finding="Over t ≤ 8n and n ≤ 128, with no noise, the worst ratio of GD's risk to the Gaussian form is "
+        f"{found} data.",
         figures={"open_design": panels},
     )
 

@@ -11,7 +11,10 @@ from torchlin.studies.paper.measurements import INSIDE, A
 from torchlin.studies.paper.rules import CLOSE, CONTRADICTED, REPRODUCED, Claim, Finding, close
 
 ALGOS = {"gd": "GD", "ridge": "ridge", "sgd": "SGD"}
-_HOW = "Exponents are fitted to predicted risks at n = 10^{10}, 10^{13} and 10^{16}, with a = 2; SGD's against N = n/log n."
+_HOW = (
+    "Exponents are fitted to predicted risks at n = 10^{10}, 10^{13} and 10^{16}, with a = 2; SGD's against "
+    "N = n/log n."
+)
 _R = np.linspace(0, 2, 401)
 
 
@@ -55,7 +58,9 @@ def _corollary(algo: str, rows: pd.DataFrame) -> Finding:
     ]
     return Finding(
         close([*tuned, *prescribed]),
-        f"{_HOW} They are compared with the corollary's, both tuned and with its own setting where it gives one. That setting runs on a member of the class, with the energies of r + {INSIDE}, and as its rate is an upper bound, only a shortfall is a gap. {CLOSE}",
+        f"{_HOW} They are compared with the corollary's, both tuned and with its own setting where it gives "
+        f"one. That setting runs on a member of the class, with the energies of r + {INSIDE}, and as its rate "
+        f"is an upper bound, only a shortfall is a gap. {CLOSE}",
         f"The largest gap is {tuned.max():.2g} tuned, and {prescribed.max():.2g} with the corollary's setting.",
         {
             "tuned": fitted[algo].to_dict(),
@@ -74,10 +79,13 @@ def _minimax(rows: pd.DataFrame) -> Finding:
     series.append(Series("fastest of GD, ridge and SGD", fitted.index, fitted[list(ALGOS)].max(axis=1), 0, "", "+"))
     return Finding(
         close([bayes, faster]),
-        "No estimator beats the Bayes estimator on average over its prior, here Gaussian with the power law's energies, "
-        f"which lie a logarithm outside the class. {_HOW} One gap is the Bayes exponent's distance from the minimax one, "
+        "No estimator beats the Bayes estimator on average over its prior, here Gaussian with the power law's "
+        "energies, "
+        f"which lie a logarithm outside the class. {_HOW} One gap is the Bayes exponent's distance from the "
+        "minimax one, "
         f"and the other is how far any tuned algorithm exceeds it. {CLOSE}",
-        f"The Bayes exponent is within {bayes:.2g} of the minimax one, and no algorithm exceeds that by more than {max(faster, 0):.2g}.",
+        f"The Bayes exponent is within {bayes:.2g} of the minimax one, and no algorithm exceeds that by more "
+        f"than {max(faster, 0):.2g}.",
         {"bayes": fitted["bayes"].to_dict(), "largest_gap": bayes, "largest_excess": faster},
         [_panel(series)],
     )

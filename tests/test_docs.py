@@ -1,0 +1,65 @@
+"""The commands and code that the manual shows, and the examples. Long commands run at a small size."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import torchlin
+from torchlin.algorithms import SGD, Ridge
+from torchlin.problems import PowerLaw
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+
+
+def small(words):
+    keys = dict(word.partition("=")[::2] for word in words)
+    if "resume" in keys or keys.get("study") == "collect":
+        return words
+    sizes = ["study.claims=example_1"] if keys.get("study") == "paper" else ["trials=2", "n=8"]
+    if keys.get("study") == "rates":
+        sizes[1] = "study.n=[8,16]"
+    dropped = ("hydra", "study.jobs", *(size.partition("=")[0] + "=" for size in sizes))  # Launchers have their tests.
+    return [word for word in words if not word.startswith(dropped)] + sizes
+
+
+@pytest.fixture
+def clone(cli, monkeypatch):
+    shutil.copytree(ROOT / "examples", "examples")
+    for module in "studies.base", "record.run":
+        monkeypatch.setattr(f"torchlin.{module}.render", lambda *_: bytes(24))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_works_as_shown(cli, clone, page):
+    text = page.read_text()
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), {"__name__": "page"})
+        elif language == "csv":
+            Path("spectrum.csv").write_text(block)
+        for line in re.findall(r"^python -m torchlin (.*)", block.replace("\\\n", ""), re.MULTILINE):
+            outcome = cli(small(shlex.split(line, comments=True)))
+            assert outcome.code == 0, (line, outcome.err)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_an_example_runs(cli, clone, example, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [example.name])
+    runpy.run_path(str(example), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert re.search(r"\d\.\d", printed) and "nan" not in printed
+    for line in re.findall(r"python -m torchlin ([^\"{\n]*n=\d+)", example.read_text() + printed):
+        assert cli(small(shlex.split(line))).result.summary["status"] == "finished"
+    if example.name == "plain_loop.py":
+        for algo in SGD(), Ridge(penalty=0.02):
+            assert f"{torchlin.run(algo, PowerLaw(d=1000), n=256, trials=1).summary['risk']['final']:.10f}" in printed

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import torchlin
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    install = f"pip install -q --no-deps --no-index --no-build-isolation --target {tmp_path}".split()
+    subprocess.run([sys.executable, "-m", *install, ROOT], check=True)
+    assert (tmp_path / "torchlin/conf/algo/gd.yaml").exists()
+    command = [sys.executable, "-m", "torchlin", "study=paper", "study.claims=example_1"]
+    subprocess.run(command, cwd=tmp_path, check=True)  # The current folder comes first on the path.
+    (folder,) = (tmp_path / "outputs").iterdir()
+    assert torchlin.load(folder).summary["claims"]["example_1"]["verdict"] == "reproduced"
+
+
+def test_the_public_names():
+    """Programs rely on these. A name may be added, and never removed."""
+    promised = {
+        torchlin: "Result SettingError Study load run",
+        torchlin.problems: "Exponential File Isotropic Polylog PowerLaw Spectrum Spike Table",
+        torchlin.data: "Sample draw",
+        torchlin.optim: "HalvingLR RidgeCG",
+        torchlin.algorithms: "Batches GD GradientFlow Knob Loop MultiEpochSGD OLS PCR Plan Ridge SGD Scales "
+        "SpectralFilter TailSGD Torch",
+    }
+    for module, names in promised.items():
+        assert sorted(module.__all__) == names.split()
+        assert all(callable(getattr(module, name)) for name in module.__all__)
