@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -72,23 +74,37 @@ def _critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
     return at.spectrum.first_index(shortfall, level)
 
 
-def _split(spectrum: Spectrum, k: Array, level: Array) -> tuple[Array, Array, Array]:
-    """level²‖w*‖² in Σ⁻¹_{0:k}; ‖w*‖² in Σ_{k:∞}; and k + Σ_{i>k} λᵢ²/level².
+class _Sums(NamedTuple):
+    """Around the index k. Eigenvalues are divided by one next to it, so that no square underflows."""
 
-    Eigenvalues are divided by one at the split before they are squared, so that none underflows.
-    """
-    head_bias, tail_bias, dimension = np.zeros(len(k)), np.zeros(len(k)), k.copy()
-    for index in np.unique(k):
-        rows = k == index
-        tail = spectrum.bands(index)
-        tail_bias[rows] = tail.energy.sum()
-        if (scale := tail.eigenvalue.max(initial=0)) > 0:
-            dimension[rows] += tail.multiplicity @ (tail.eigenvalue / scale) ** 2 * (scale / level[rows]) ** 2
-        if index > 0 and (rows := rows & (level > 0)).any():
-            head = spectrum.bands(0, index)
-            scale = head.eigenvalue.min()
-            head_bias[rows] = head.energy @ (scale / head.eigenvalue) ** 2 * (level[rows] / scale) ** 2
-    return head_bias, tail_bias, dimension
+    head_scale: float
+    head: float  # Σ_{i≤k} eᵢ(head_scale/λᵢ)²
+    tail_scale: float
+    tail: float  # Σ_{i>k} (λᵢ/tail_scale)²
+    tail_energy: float
+
+
+_known_sums: WeakKeyDictionary[Spectrum, dict[float, _Sums]] = WeakKeyDictionary()  # The bounds share them.
+
+
+def _sums(spectrum: Spectrum, k: float) -> _Sums:
+    known = _known_sums.setdefault(spectrum, {})
+    if k not in known:
+        head, tail = spectrum.bands(0, k), spectrum.bands(k)
+        low, high = head.eigenvalue.min(initial=np.inf), tail.eigenvalue.max(initial=0)
+        head_sum = head.energy @ (low / head.eigenvalue) ** 2 if low > 0 else 0
+        tail_sum = tail.multiplicity @ (tail.eigenvalue / high) ** 2 if high > 0 else 0
+        known[k] = _Sums(low or np.inf, head_sum, high, tail_sum, tail.energy.sum())
+    return known[k]
+
+
+def _split(spectrum: Spectrum, k: Array, level: Array) -> tuple[Array, Array, Array]:
+    """level²‖w*‖² in Σ⁻¹_{0:k}; ‖w*‖² in Σ_{k:∞}; and k + Σ_{i>k} λᵢ²/level²."""
+    indices, rows = np.unique(k, return_inverse=True)
+    sums = _Sums(*np.array([_sums(spectrum, index) for index in indices])[rows].T)
+    head = np.divide(level, sums.head_scale, out=np.zeros(len(k)), where=k > 0)
+    tail = np.divide(sums.tail_scale, level, out=np.zeros(len(k)), where=np.greater(sums.tail, 0))
+    return sums.head * head**2, np.asarray(sums.tail_energy), k + sums.tail * tail**2
 
 
 def _ridge_type(at: Instance, penalty: Array, *, lower: bool) -> tuple[dict[str, Array], dict[str, Array]]:

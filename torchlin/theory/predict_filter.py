@@ -87,17 +87,25 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
     if room.min() <= 1e-9 * n:  # d = n with no penalty: the expected risk is infinite.
         return *np.full((3, len(poles.c)), np.inf), room
     kappa = _follow(bands, n, start, poles.z)
-    kappa, c = np.hstack([kappa, kappa.conj()]), np.hstack([poles.c, poles.c.conj()])[:, None]
     inverse = 1 / (lam + kappa[..., None])
-    learnt, left = lam * inverse, kappa[..., None] * inverse
-    gamma = (learnt * (m / n)) @ learnt.mT
+    learnt, left, c = lam * inverse, kappa[..., None] * inverse, poles.c[:, None]
+
+    def pairs(f: Complex, weight: Array) -> Complex:
+        """Σ weight·f f′, for f on the contour's upper half and f′ on all of it."""
+        weighted = f * weight
+        return np.concatenate([weighted @ f.mT, (weighted.conj() @ f.mT).conj()], axis=-1)
+
+    def quadratic(matrix: Complex, c: np.ndarray = c) -> Array:
+        return 2 * (c @ matrix @ np.concatenate([c, c.conj()], axis=-1).mT).real[:, 0, 0]
+
+    gamma = pairs(learnt, m / n)
     gain = gamma / (1 - gamma)
-    coupling = (left * energy) @ left.mT * gain
+    coupling = pairs(left, energy) * gain
     # The first term stays a sum of squares: as a quadratic form it cancels, and goes negative.
-    bias = (c @ left).real[:, 0] ** 2 @ energy + (c @ coupling @ c.mT).real[:, 0, 0]
-    rounding = 1e-16 * (abs(c) @ abs(coupling) @ abs(c).mT)[:, 0, 0]
-    rounding += poles.error**2 * (abs(left).max(axis=1) ** 2 @ energy)
-    return bias, (c @ gain @ c.mT).real[:, 0, 0], rounding, room
+    bias = (2 * (c @ left).real[:, 0]) ** 2 @ energy + quadratic(coupling)
+    largest = np.minimum(1, abs(kappa).max(axis=1, keepdims=True) / np.maximum(lam, 1e-200))
+    rounding = 1e-16 * quadratic(abs(coupling), abs(c)) + poles.error**2 * (largest**2 @ energy)
+    return bias, quadratic(gain), rounding, room
 
 
 def check(form: Filter, spectrum: Spectrum, n: int) -> None:
@@ -116,7 +124,7 @@ def predict(form: Filter, spectrum: Spectrum, n: int, t: Array) -> Prediction:
     for rows in (np.flatnonzero((t > 0) & (t < SHORT)), *np.array_split(late, 1 + len(late) // 16)):
         if len(rows):
             poles = form.poles(t[rows])
-            bands = fine.coarse(1e-8 * poles.start.min())
+            bands = fine.coarse(1e-6 * poles.start.min())
             bias[rows], variance[rows], rounding[rows], rooms = _risk(bands, float(n), poles)
             room = min(room, rooms.min())
     if not np.isfinite(bias).all():
