@@ -49,7 +49,7 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The header's index, its separator and its names. A title above it may mention eigenvalues too."""
     for index, line in enumerate(lines):
         for separator in "\t;, " if "eigenvalue" in line.lower() else "":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            cells = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
             names = [_PLURALS.get(name, name) for name in (cell.strip().lower() for cell in cells)]
             in_prose = separator == " " and not set(names) <= {*COLUMNS, ""}
             if "eigenvalue" in names and {"weight", "energy"} & set(names) and not in_prose:
@@ -92,7 +92,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
     reader = csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True)
     for cells in reader:
         row = first + 1 + reader.line_num
-        if not "".join(cells).strip() or cells[0].startswith("#"):
+        if not "".join(cells).strip() or re.match(r"#(\s|$)", cells[0]):  # A comment, unlike #N/A.
             continue
         if "".join(cells[len(names) :]).strip():
             raise SettingError(f"row {row} has more cells than the header. Write decimals with a point.")
