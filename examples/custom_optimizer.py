@@ -1,6 +1,6 @@
 """An optimizer of your own: python -m torchlin --config-dir examples algo=sign_descent n=64"""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -13,13 +13,11 @@ class SignDescent(torch.optim.Optimizer):
     def __init__(self, params: Iterable[torch.Tensor], lr: float) -> None:
         super().__init__(params, {"lr": lr})
 
-    def step(self, closure: Callable[[], torch.Tensor]) -> torch.Tensor:
-        loss = closure()
-        with torch.no_grad():
-            for group in self.param_groups:
-                for p in group["params"]:
-                    p -= group["lr"] * p.grad.sign()
-        return loss
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            for p in group["params"]:
+                p -= group["lr"] * p.grad.sign()
 
 
 if __name__ == "__main__":

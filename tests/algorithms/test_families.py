@@ -121,6 +121,31 @@ def test_any_optimizer_equals_a_hand_written_loop(exported, optimizer):
     assert literal.error(samples[3]["w"], w.detach()[0].numpy()) < 1e-9
 
 
+class Bare(torch.optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {})
+
+    def step(self):
+        (w,) = self.param_groups[0]["params"]
+        w.data -= 0.1 * w.grad
+
+
+class IgnoresItsClosure(Bare):
+    def step(self, closure=None):
+        super().step()
+
+
+class InsistsOnItsClosure(Bare):
+    def step(self, closure=None):
+        closure()
+        super().step()
+
+
+@pytest.mark.parametrize("optimizer", [Bare, IgnoresItsClosure, InsistsOnItsClosure])
+def test_optimizers_as_people_write_them(optimizer):
+    np.testing.assert_allclose(risks(Torch(optimizer=optimizer, epochs=5)), risks(GD(lr=0.1, steps=5)), rtol=1e-12)
+
+
 class Noisy(torch.optim.SGD):
     def step(self, closure):
         loss = super().step(closure)

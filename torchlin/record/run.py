@@ -68,7 +68,7 @@ def _write(folder: Folder, live: Live, curves: Curves) -> Result:
         applies = result.curves[f"{name}_applies"].to_numpy(dtype=float)
         changes = np.flatnonzero(np.diff(applies))
         rows = sorted({0, len(steps) - 1, *changes, *(changes + 1)})
-        board.scalars(name, [steps[row] for row in rows], {"bound_applies": applies[rows]}, live.job.steps[-1])
+        board.scalars(name, [steps[row] for row in rows], {"preconditions_hold": applies[rows]}, live.job.steps[-1])
     risk = {
         f"result/{key}_risk": [np.nan if (value := result.summary["risk"][key]) is None else value]
         for key in ("final", "best")

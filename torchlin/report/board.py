@@ -15,7 +15,7 @@ from torch.utils.tensorboard import summary as summaries
 
 from torchlin.report.records import framed
 
-_NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `bound_applies` shows where they hold."
+_NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `preconditions_hold` shows where they hold."
 _HPARAMS = ("algo", "algo.lr", "algo.penalty", "problem", "n", "trials", "seed", "method", "data.design")
 
 

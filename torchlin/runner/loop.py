@@ -1,6 +1,9 @@
 """The training loop, and nothing else."""
 
+import inspect
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,26 +31,32 @@ class Diagonal(Linear):
         return (self.weight * X).unsqueeze(1)
 
 
+def _may_use_closure(optimizer: Optimizer) -> bool:
+    """Torch's own need a closure only if it has no default. Others that accept one may call it."""
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return bool(closure and (closure.default is closure.empty or not type(optimizer).__module__.startswith("torch.")))
+
+
 def train(
-    model: nn.Module,
-    optimizer: Optimizer,
-    scheduler: LRScheduler | None,
-    batches: Iterable[tuple[Tensor, Tensor]],
+    model: nn.Module, optimizer: Optimizer, scheduler: LRScheduler | None, batches: Iterable[tuple[Tensor, Tensor]]
 ) -> Iterator[Tensor]:
     """Take a step for each batch, and yield the loss before it: ½·mean((xᵀw − y)²), summed over the lanes."""
+
+    def backward(X: Tensor, y: Tensor) -> Any:
+        model.zero_grad()
+        loss = mse_loss(model(X), y, reduction="sum") * (0.5 / y.shape[-1])
+        loss.backward()
+        return loss.detach()
+
+    with_closure = _may_use_closure(optimizer)
     for X, y in batches:
-
-        def closure(X: Tensor = X, y: Tensor = y) -> Tensor:
-            model.zero_grad()
-            loss = mse_loss(model(X), y, reduction="sum") * (0.5 / y.shape[-1])
-            loss.backward()
-            return loss.detach()
-
-        loss = optimizer.step(closure)  # type: ignore[arg-type]
-        if loss is None:  # The optimizer kept the loss to itself.
-            raise TypeError(f"{type(optimizer).__name__}.step(closure) must call the closure and return its loss.")
+        loss = backward(X, y)
+        if with_closure:
+            optimizer.step(partial(backward, X, y))
+        else:
+            optimizer.step()
         if isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step(loss)
         elif scheduler:
             scheduler.step()
-        yield torch.as_tensor(loss)
+        yield loss
