@@ -100,6 +100,11 @@ def current_status(folder: Path, summary: Mapping[str, Any]) -> str:
     return summary["status"]
 
 
+def owner(folder: Path) -> str:
+    """The process that locked the folder last."""
+    return (folder / ".lock").read_text()
+
+
 class Folder:
     """A folder that this process owns. The lock is the kernel's, so it ends with the process."""
 
@@ -113,8 +118,10 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             self._lock.close()
-            cause = "is in use by another run" if isinstance(error, BlockingIOError) else f"can't be locked ({error})"
-            raise SettingError(f"out={path} {cause}. Choose another folder.") from None
+            if isinstance(error, BlockingIOError):
+                raise SettingError(f"out={path} is in use by process {owner(path)}. Let it end, or stop it.") from None
+            raise SettingError(f"out={path} can't be locked ({error.strerror}). Choose another file system.") from None
+        (path / ".lock").write_text(str(os.getpid()))
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():

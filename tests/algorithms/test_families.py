@@ -181,3 +181,9 @@ def test_no_bounds_for_what_the_paper_does_not_cover(algo):
 def test_a_faulty_order_schedule_or_batch_is_refused(keys):
     with pytest.raises(SettingError, match=f"algo.{next(iter(keys))}"):
         risks(MultiEpochSGD(**keys))
+
+
+def test_a_step_of_zero_counts_as_zero():
+    warm_up = partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda step: step)
+    curves = torchlin.run(Torch(optimizer=partial(torch.optim.SGD, lr=0.1), scheduler=warm_up, epochs=3), n=4).curves
+    assert curves["step_sum"].tolist() == approx([0, 0, 0.1, 0.3])

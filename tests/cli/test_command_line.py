@@ -62,6 +62,10 @@ CUDA = f"device=cuda:{torch.cuda.device_count()}"
         ("problem=power_law problem.d=inf data.design=uniform", "finite problem.d"),
         ("algo=gd,sgd", "Add -m"),
         ("-m algo=gd,sdg", "Did you mean sgd?"),
+        ("-m n=4,5 hydra.sweep.subdir=x", "one folder"),
+        ("-m algo=gd,ridge algo.lr=0.1", "Not every one"),
+        ("hydra.run.dir=x", "out=FOLDER"),
+        ("study=compare +study.set.gd.steps=1 +study.grid.gd.steps=[1,2]", "Keep one"),
         ("resume=true", "nothing to resume"),
         ("study=compare algo.lr=0.1", "+study.set"),
         ("study=rates n=100", "study.n="),
@@ -185,4 +189,31 @@ def test_results_do_not_depend_on_the_launcher(cli):
     folders = [cli(keys).folder, cli(keys, "hydra/launcher=joblib hydra.launcher.n_jobs=2").folder]
     best = [[torchlin.load(folder / job).summary["best"] for job in "01"] for folder in folders]
     assert best[0] == best[1]
+    collected = cli("study=collect", [f"study.path={folders[0]}"]).result.results
+    assert collected["risk"].tolist() == pytest.approx([job["ridge"]["risk"] for job in best[0]])
     assert cli("study=compare study.algos=[ridge] n=8 study.jobs=2").result.summary["best"] == best[0][0]
+
+
+@pytest.mark.parametrize("name", ["1.10", "true", "données (1), [a]", "it's"])
+def test_paths_stay_text(cli, name):
+    Path(f"{name.replace(',', '')}.csv").write_text("eigenvalue,weight\n1,1\n")
+    outcome = cli("problem=file n=2 study=null", [f"problem.path={name.replace(',', '')}.csv", f"out={name}"])
+    assert outcome.result.summary["problem"]["d"] == 1
+    assert "complete already" in cli("resume=true", [f"out={name}"]).out
+
+
+def test_a_sweep_does_not_adopt_another_run(cli):
+    Path("sweep/0").mkdir(parents=True)
+    assert "already holds 0/" in cli("-m n=4,5 out=sweep").err
+
+
+def test_a_plug_ins_missing_file_is_not_blamed_on_out(cli, tmp_path):
+    Path("reader.py").write_text(f"def gain(mu, penalty):\n    open('{tmp_path}/missing')")
+    with pytest.raises(FileNotFoundError):
+        cli(f"n=4 algo=ridge algo._target_=torchlin.algorithms.SpectralFilter +algo.gain=reader.gain out={tmp_path}/r")
+
+
+def test_a_study_refuses_algo_keys_from_a_file_too(cli):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/e.yaml").write_text("# @package _global_\nalgo: {lr: 0.1}")
+    assert "+study.set" in cli("--config-dir mine +experiment=e study=compare").err

@@ -70,6 +70,22 @@ def test_reduced_keeps_the_trace_and_the_signal(spectrum):
     assert float(X.square().sum(-1).mean()) == approx(spectrum.trace, rel=0.08)
 
 
+class Cliff:
+    def at(self, n):
+        return Table(np.r_[np.linspace(1, 0.9, 190), np.linspace(0.02, 0.01, 500)], 1 / 690, noise_var=0.01)
+
+
+@pytest.mark.parametrize("problem", [Cliff(), Exponential(a=1.02, r=0, d=600, noise_var=0)])
+def test_reduced_keeps_more_columns_where_merging_would_mislead(problem):
+    reduced, dense = (risks(OLS(), problem, mode, n=64, trials=100, method="exact") for mode in ("reduced", "dense"))
+    assert reduced.mean() == approx(dense.mean(), rel=0.025)
+
+
+def test_reduced_power_laws_have_4n_columns():
+    for r in 0.1, 0.5, 2:
+        assert modes.choose(PowerLaw(r=r).at(512), 512, "auto", "gaussian", "span").width == 4 * 512 + 2
+
+
 @pytest.mark.parametrize(("design", "kurtosis"), list(zip(DESIGNS, [3, 1, 1.8], strict=True)))
 def test_designs_and_noise_have_their_moments(design, kurtosis):
     sample = draw(Isotropic(d=50, noise_var=4).at(1), 5000, design=design)

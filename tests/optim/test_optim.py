@@ -89,3 +89,24 @@ def test_halving_is_the_papers_schedule_across_a_round_trip():
         optimizer.step()
         scheduler.step()
     assert rates == literal.halving(0.3, 200)
+
+
+def test_one_large_feature_does_not_end_the_search_in_float32():
+    X, y, model = setting(100, 10, torch.float32)
+    X[:, 0] *= 1e4
+    torch.nn.init.constant_(model.weight, 0.3)
+    optimizer = RidgeCG(model.parameters(), 1e-3)
+    while not optimizer.converged:
+        optimizer.step(closure(model, X, y))
+    wanted = literal.ridge_matrix(X.double().numpy(), 1e-3) @ y.double().numpy()
+    assert literal.error(model.weight.detach()[0], wanted) < 0.01
+
+
+def test_a_changed_penalty_starts_a_new_search():
+    X, y, model = setting(30, 20)
+    optimizer = RidgeCG(model.parameters())
+    for penalty in 1, 0.01:
+        optimizer.param_groups[0]["penalty"] = penalty
+        while not optimizer.converged:
+            optimizer.step(closure(model, X, y))
+        assert literal.error(model.weight.detach()[0], literal.ridge_matrix(X.numpy(), penalty) @ y.numpy()) < 1e-11

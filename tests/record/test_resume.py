@@ -184,3 +184,20 @@ def test_real_signals(cli, tmp_path, number, status):
     unbroken = torchlin.run(torchlin.algorithms.GD(steps=3000), n=8, trials=2)
     assert np.array_equal(resumed.trials["risk"], unbroken.trials["risk"])
     assert logged(tmp_path / "run") == list(range(3001))
+
+
+def test_a_study_of_a_changed_table_is_not_resumed(cli, monkeypatch):
+    Path("table.csv").write_text("eigenvalue,weight\n1,1\n")
+    monkeypatch.setattr("torchlin.studies.base._write", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert cli("study=compare study.algos=[ols] problem=file problem.path=table.csv n=4 out=study").code == 130
+    Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
+    assert "problem has changed" in cli("resume=true out=study").err
+
+
+def test_a_sweep_of_a_changed_config_is_not_resumed(cli, interrupt):
+    Path("mine/algo").mkdir(parents=True)
+    Path("mine/algo/short.yaml").write_text("_target_: torchlin.algorithms.GD\nsteps: 3")
+    interrupt(1)
+    assert cli("--config-dir mine -m algo=gd,short n=4 out=sweep").code == 130
+    Path("mine/algo/short.yaml").write_text("_target_: torchlin.algorithms.GD\nsteps: 4")
+    assert "short.yaml has changed" in cli("resume=true out=sweep").err

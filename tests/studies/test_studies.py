@@ -121,3 +121,24 @@ def test_standard_errors_match_the_scatter_of_repeats():
     ):
         assert errors.mean() == approx(values.std(), rel=0.06)
     assert values.mean() == approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["exact", "predict"])
+def test_tuning_finds_a_second_valley(quick, method):
+    Path("t.csv").write_text("eigenvalue,energy,multiplicity\n1,0.5,1\n0.01,0,20\n1e-8,0.5,1\n")
+    keys = f"study=compare problem=file problem.path=t.csv n=256 trials=2 method={method}"
+    best = quick(keys, "study.algos=[gd,ridge,gradient_flow,ols]").result.summary["best"]
+    assert [each["risk"] for each in best.values()] == approx([best["ols"]["risk"]] * 4, rel=0.03)
+
+
+def test_edges_go_by_value_and_divergence_has_no_winner(quick):
+    keys = "study.algos=[gd,sgd] +study.grid.gd.steps=[1,3,2] +study.grid.sgd.lr=[500,900]"
+    best = quick("study=compare n=16 trials=2", keys).result.summary["best"]
+    assert (best["gd"]["setting"], best["gd"]["edge"]) == ({"algo.steps": 3}, "upper edge")
+    assert (best["sgd"]["setting"], best["sgd"]["risk"]) == ({}, None)
+
+
+def test_the_papers_exponent_is_not_shown_for_a_small_d(quick):
+    keys = "study=rates problem=power_law problem.d=4 method=predict study.algos=[ridge] study.n=[1e39,1e40]"
+    found = quick(keys).result.summary["exponents"]["ridge"]
+    assert (found["value"], found["paper"]) == (approx(1, abs=1e-3), None)

@@ -101,3 +101,11 @@ def test_a_bound_must_apply_in_every_trial():
             torchlin.run(GD(lr=lr, steps=2), PowerLaw(d=20), n=10, trials=4).summary["bounds"]["gd_lower"]["applies"]
             is applies
         )
+
+
+def test_bands_past_two_to_the_53():
+    at = bounds.Instance(Table([1e-18, 1e-40], [1e-18, 1e-40], [1e18, 1e40]), 10**30)
+    terms = bounds.gd_upper_ridge_type(at, np.array([1e22]), 0.1)
+    assert (terms.indices["k_star"][0], terms.value[0]) == (1e18, approx(1.000001, rel=1e-9))
+    with pytest.raises(torchlin.SettingError, match="can't be told"):
+        Spike(alpha=2.5).at(10**9)

@@ -120,7 +120,7 @@ class Listed:
         self.at = lambda n: Table(10**power, energy, 10**m, noise_var)
 
 
-rows = st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 1e-6, 1]), st.integers(0, 30)), min_size=1, max_size=4)
+rows = st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 1e-6, 1]), st.integers(0, 12)), min_size=1, max_size=4)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -166,3 +166,16 @@ def test_unreliable_predictions_warn(algo, problem, n, warning):
 def test_what_cannot_be_predicted_is_refused(algo, n, cause):
     with pytest.raises(SettingError, match=cause):
         predicted(algo, Isotropic(), n)
+
+
+def test_underflow_is_refused_rather_than_taken_for_a_smaller_d():
+    with pytest.warns(UserWarning, match="3%"):
+        assert predicted(OLS(), Exponential(), 900)["final"] == approx(900 * math.log(2) - 1, rel=1e-3)
+    for problem, n in (Exponential(), 1024), (PowerLaw(a=8), 1e40):
+        with pytest.raises(SettingError, match="underflow"):
+            predicted(OLS(), problem, n)
+
+
+@pytest.mark.parametrize("digits", [18, 20, 30])
+def test_negative_ridge_at_huge_n(digits):
+    assert predicted(Ridge(penalty=-0.1 / 10**digits), Isotropic(d="auto"), 10**digits)["final"] == approx(1)

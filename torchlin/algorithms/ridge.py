@@ -14,6 +14,8 @@ from torchlin.theory.forms import Filter
 
 
 def _plan(penalty: float, scales: Scales) -> Plan:
+    if penalty < 0 and scales.gram_min == 0:
+        raise SettingError(f"algo.penalty={penalty:g} is negative, and a trial's X is singular. Keep it from 0 up.")
     if penalty < 0 and penalty <= -scales.gram_min:
         raise SettingError(
             f"algo.penalty={penalty:g} makes the loss non-convex on the rows' span. "

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import Any, cast
 
@@ -72,19 +73,27 @@ def _job(config: DictConfig) -> None:
             execute(_settings(config) | {"out": str(folder)}, resuming=True)
 
 
+def _parse(words: list[str]) -> Namespace:
+    """Leave sys.argv as Hydra needs it: its parser rejects a flag between two overrides."""
+    arguments = get_args_parser().parse_intermixed_args(words)
+    flags = [word for word in words if word not in arguments.overrides]
+    arguments.overrides = list(map(mistakes.as_meant, arguments.overrides))
+    sys.argv[1:] = flags + arguments.overrides
+    return arguments
+
+
 def _dispatch() -> int:
-    arguments = get_args_parser().parse_intermixed_args()
+    arguments = _parse(sys.argv[1:])
     if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):
         saved, folder, launcher = request
         if saved["kind"] != "sweep":
             resume.replay(saved, folder, execute)
             return 0
-        quoted = str(folder).replace("'", r"\'")
-        sys.argv[1:] = [*saved["arguments"], *launcher, f"out='{quoted}'", "resume=true"]
-        arguments = get_args_parser().parse_intermixed_args()
+        replaced = ("hydra/launcher", "hydra.launcher") if any("hydra/launcher" in w for w in launcher) else ()
+        kept = [word for word in saved["arguments"] if not mistakes.key_of(word).startswith(replaced)]
+        arguments = _parse([*kept, *launcher, f"out={folder}", "resume=true"])
     if arguments.config_dir:
         mistakes.check_config_dir(Path(arguments.config_dir))
-    sys.argv[1:] = sweep.flags_first(sys.argv[1:], arguments.overrides)
     try:
         with sweep.concluded() as outcome:
             _job()
@@ -98,10 +107,10 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we choose what to show.
     OmegaConf.register_new_resolver("absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True)
     try:
-        with interruptible():
+        with interruptible(before=sweep.stop_workers):
             code = _dispatch()
     except KeyboardInterrupt as interruption:
-        print("Interrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
+        print("Interrupted.", *getattr(interruption, "__notes__", ())[-1:], file=sys.stderr)
         code = 143 if isinstance(interruption, Terminated) else 130
     except Exception as error:
         if not (message := mistakes.explain(error)):

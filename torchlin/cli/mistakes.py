@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -31,6 +32,23 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def as_meant(override: str) -> str:
+    """A path is text. Unquoted, Hydra would read out=1.10 as the number 1.1, and refuse accents and brackets."""
+    key, _, value = override.partition("=")
+    if override == "study=null":
+        return "~study"
+    is_path = key_of(key) == "out" or (key_of(key) in ("problem.path", "study.path") and "," not in value)
+    if not is_path or not value or value[0] in "'\"":
+        return override
+    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+
+
+def named_files(folder: Path) -> list[Path]:
+    """The YAML files in a user's folder that the command line names."""
+    words = set(re.findall(r"[\w-]+", " ".join(word for word in sys.argv[1:] if key_of(word) != "out")))
+    return [path for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")) if path.stem in words]
+
+
 def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
     """Refuse `+lr=0.1` and the like, which Hydra accepts and nothing would read."""
     known = [*GROUPS, *_yaml(CONF / "config.yaml")]
@@ -46,7 +64,8 @@ def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
     known_keys("study.", settings["study"], settings["study"] if isinstance(settings["study"], dict) else ())
     name = str(settings["study"].get("_target_")).rpartition(".")[2].lower()
     unused = {"compare": ("algo", "export", "log"), "rates": ("algo", "export", "log", "n")}.get(name)
-    for key in map(key_of, overrides):
+    default_algo = yaml.safe_load((CONF / "algo/gd.yaml").read_text(encoding="utf-8"))
+    for key in [*map(key_of, overrides), *["algo"] * (settings["algo"] != default_algo)]:
         group = key.partition(".")[0]
         used = group not in unused if unused else group in ("study", "out", "resume", *["seed"] * (name == "paper"))
         if not used and group in known:
@@ -61,13 +80,10 @@ def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
 def check_config_dir(folder: Path) -> None:
     if not folder.is_dir():
         raise SettingError(f"--config-dir {folder} is not a folder. Give the one that holds algo/ or problem/.")
-    for path in folder.glob("*/*.yaml") if folder.resolve() != CONF.resolve() else ():
+    for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")) if folder.resolve() != CONF.resolve() else ():
         if (CONF / path.relative_to(folder)).exists():
             raise SettingError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
-    named = set(re.findall(r"[\w-]+", " ".join(sys.argv[1:])))
-    for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")):
-        if path.stem not in named:
-            continue
+    for path in named_files(folder):
         try:
             text = path.read_text(encoding="utf-8")
             content = yaml.safe_load(text)
@@ -90,6 +106,8 @@ def _unknown_key(key: str) -> str:
     group, given = key.partition(".")[0], dict(word.partition("=")[::2] for word in sys.argv[1:])
     if key.startswith(("algo.optimizer.", "algo.scheduler.", "study.set.", "study.grid.", "hydra.")):
         return f"The key {key} is not in the config. To add it, write ++{key}=…"
+    if group not in GROUPS and "--config-dir" in " ".join(sys.argv) and "." not in key:
+        return f"The key {key} is unknown. If it is a folder of your configs, write +{key}=NAME."
     if group not in GROUPS:
         options = [*GROUPS, *_dotted(_yaml(CONF / "config.yaml"))]
         owners = [f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in (CONF / g).glob("*.yaml"))]
@@ -99,6 +117,8 @@ def _unknown_key(key: str) -> str:
         return f"The key {key} needs a study. Add one such as study=compare."
     path = CONF / group / f"{name}.yaml"
     keys: list[str] = []
+    if "," in name:
+        return f"Not every one of {group}={name} has the key {key}. Sweep them apart."
     if not path.exists():
         return f"{group}={name} has no key {key}. See its keys with {group}={name} --help."
     for parent in yaml.safe_load(path.read_text(encoding="utf-8")).get("defaults", ["_self_"]):

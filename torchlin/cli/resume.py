@@ -1,6 +1,7 @@
 """resume=true: replay the saved config, and refuse a key that contradicts it."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -62,6 +63,10 @@ def requested(words: list[str]) -> tuple[dict[str, Any], Path, list[str]] | None
     if Path(started_in).is_dir():
         os.chdir(started_in)  # Where its relative paths lead from.
     return saved, folder, [str(overrides[key].input_line) for key in hydra_keys]
+
+
+def hint(folder: Path) -> str:
+    return f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={folder}')}"
 
 
 def replayable(folder: Path) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,8 +12,8 @@ class Terminated(KeyboardInterrupt):
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """The first signal raises, and a repeat is ignored while the results so far are written.
+def interruptible(before: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """The first signal calls `before` and raises, and a repeat is ignored while the results so far are written.
 
     A launcher's own handler stays: submitit ignores SIGTERM in order to requeue the job.
     """
@@ -25,6 +25,7 @@ def interruptible() -> Iterator[None]:
     def interrupt(number: int, frame: Any) -> None:
         for each in ours:
             signal.signal(each, signal.SIG_IGN)
+        before()
         raise Terminated if number == signal.SIGTERM else KeyboardInterrupt
 
     for number in ours:

@@ -1,6 +1,10 @@
 """Sweeps: every job runs, and the sweep ends with a table of them all."""
 
+import multiprocessing
+import os
+import signal
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,11 +15,42 @@ from typing import Any, cast
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from torchlin.cli.mistakes import GROUPS, explain, key_of
-from torchlin.folder import COMPLETE, Folder, new_summary
+from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
+from torchlin.cli.resume import hint
+from torchlin.folder import COMPLETE, Folder, current_status, new_summary, owner, read_summary
 from torchlin.settings import SettingError
 
 _claimed: list[Folder] = []  # Hydra builds the callback, so this is how its folder reaches us.
+
+
+def _summary(config: DictConfig) -> dict[str, Any]:
+    plain = cast(dict[str, Any], OmegaConf.to_container(config))
+    hydra = plain.pop("hydra")
+    if hydra["sweep"]["subdir"] != "${hydra.job.num}":
+        raise SettingError(
+            "hydra.sweep.subdir could give two jobs one folder. Leave it out; results.csv has their keys."
+        )
+    runtime = hydra["runtime"]
+    plain["command"] = {"choices": {g: runtime["choices"].get(g) for g in GROUPS}, "paths": [runtime["cwd"]]}
+    folders = [Path(source["path"]) for source in runtime["config_sources"] if source["provider"] == "command-line"]
+    return new_summary("sweep", plain | {"out": None, "resume": False}) | {
+        "arguments": [word for word in sys.argv[1:] if key_of(word) not in ("out", "resume")],
+        "sources": {str(path): path.read_text(encoding="utf-8") for each in folders for path in named_files(each)},
+    }
+
+
+def _claim(config: DictConfig) -> Folder:
+    path, summary, resuming = Path(config.hydra.sweep.dir), _summary(config), config.resume is True
+    if resuming:  # Jobs that had not started are composed from the files again.
+        saved = read_summary(path)
+        now, then = ({**each["config"], "command": None, **each["sources"]} for each in (summary, saved))
+        if changed := [key for key in then if now.get(key) != then[key]]:
+            raise SettingError(f"{changed[0]} has changed since the sweep was started. Restore it, or start again.")
+    elif used := [job.name for job in path.glob("[0-9]*") if job.name.isdigit()]:
+        raise SettingError(f"out={path} already holds {min(used)}/. Choose another folder, or use resume=true.")
+    folder = Folder(path, summary, resuming)
+    folder.save_summary()
+    return folder
 
 
 class Claim(Callback):
@@ -23,26 +58,28 @@ class Claim(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
-            plain = cast(dict[str, Any], OmegaConf.to_container(config))
-            runtime = plain.pop("hydra")["runtime"]
-            plain["command"] = {
-                "choices": {g: runtime["choices"].get(g) for g in GROUPS},
-                "paths": [runtime["cwd"]],
-            }
-            arguments = [word for word in sys.argv[1:] if key_of(word) not in ("out", "resume")]
-            summary = new_summary("sweep", plain) | {"arguments": arguments}
-            if any(key_of(word) == "out" and "," in word and "'" not in word for word in sys.argv):
-                raise SettingError("out can't be swept. Give one folder, which gets a subfolder for each job.")
-            _claimed.append(Folder(Path(config.hydra.sweep.dir), summary, resume=config.resume is True))
-            _claimed[0].save_summary()
-        except (SettingError, OSError) as error:
+            _claimed.append(_claim(config))
+        except Exception as error:
             # Hydra turns a callback's exceptions into warnings, and would go on.
-            sys.exit(f"error: {explain(error) or f'out can not be written: {error}. Choose another folder.'}")
+            unwritable = isinstance(error, OSError) and f"out can't be written: {error}. Choose another folder."
+            sys.exit(f"error: {explain(error) or unwritable or traceback.format_exc()}")
 
 
-def flags_first(words: list[str], overrides: list[str]) -> list[str]:
-    """Hydra's parser rejects a flag between two overrides."""
-    return [word for word in words if word not in overrides] + overrides
+def _running() -> list[Path]:
+    jobs = (path.parent for folder in _claimed for path in folder.path.glob("*/summary.json"))
+    return [job for job in jobs if current_status(job, read_summary(job)) == "running"]
+
+
+def stop_workers() -> None:
+    """Let the jobs in joblib's workers write their curves, before joblib kills them."""
+    workers = {str(worker.pid) for worker in multiprocessing.active_children()}
+    with suppress(OSError, SettingError):
+        jobs = {job for job in _running() if owner(job) in workers}
+        for job in jobs:
+            os.kill(int(owner(job)), signal.SIGTERM)
+        deadline = time.monotonic() + 20
+        while jobs & set(_running()) and time.monotonic() < deadline:
+            time.sleep(0.1)
 
 
 @contextmanager
@@ -75,7 +112,7 @@ def concluded() -> Iterator[Outcome]:
     except KeyboardInterrupt as interruption:
         status = "interrupted"
         if _claimed:
-            interruption.add_note(f"Continue with: python -m torchlin resume=true \"out='{_claimed[0].path}'\"")
+            interruption.add_note(hint(_claimed[0].path))
         raise
     finally:
         if _claimed:
@@ -94,7 +131,9 @@ def _conclude(folder: Folder, status: str) -> int:
             folder.path.rmdir()
         return 1
     failed = int((~runs["status"].isin(COMPLETE)).sum())
-    print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.\n{where(folder.path)}")
+    rest = "" if status == "finished" else " Any that had not started are not listed."
+    print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.{rest}")
+    print(where(folder.path))
     folder.summary["runs"] = runs[["folder", "status"]].to_dict("records")
     try:
         folder.write_table("results.csv", runs)

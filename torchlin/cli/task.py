@@ -1,7 +1,6 @@
 """One job: a run or a study from plain settings, and what it prints."""
 
 import errno
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from torchlin.api import make_spec
 from torchlin.cli.build import build_algorithm, build_group
+from torchlin.cli.resume import hint
 from torchlin.record.run import record
 from torchlin.report.tables import run_table, where
 from torchlin.runner.job import Job
@@ -38,14 +38,12 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)
     except KeyboardInterrupt as interruption:
-        if (out / "summary.json").exists() and not resuming:
-            interruption.add_note(f"Continue with: python -m torchlin resume=true {shlex.quote(f'out={str(out)!r}')}")
+        if (out / "summary.json").exists():
+            interruption.add_note(hint(out))
         raise
     except OSError as error:
-        ours = (
-            str(error.filename).startswith((str(out), *map(str, out.parents[:-1])))
-            or Path(error.filename or "/") in out.parents
-        )
+        path = Path(str(error.filename)).absolute()
+        ours = path.is_relative_to(out.absolute()) or out.absolute().is_relative_to(path)
         if not (ours or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             raise
         raise SettingError(

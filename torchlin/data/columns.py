@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -82,38 +81,8 @@ class Columns:
 
 def drawable(spectrum: Spectrum) -> float:
     """How many eigenvalues exceed 1e-150·λ₁. The others underflow when squared."""
-    return float(spectrum.first_index(lambda k: spectrum.eigenvalue(k + 1), 1e-150 * spectrum.eigenvalue([1]))[0])
+    return float(spectrum.first_index(spectrum.next_eigenvalue, 1e-150 * spectrum.eigenvalue([1]))[0])
 
 
 def literal(spectrum: Spectrum, n: int) -> Columns:
     return Columns(spectrum, n, ((0, int(min(drawable(spectrum), 1e100))),))
-
-
-def reduced(spectrum: Spectrum, n: int) -> Columns:
-    """Flat bands as they are, if a few n columns then suffice. Else 2n columns and a merged tail."""
-    last = drawable(spectrum)
-    edges = spectrum.edges[spectrum.edges <= last]
-    sizes = np.diff(edges)
-    flat = edges[-1] == last and np.array_equal(spectrum.eigenvalue(edges[:-1] + 1), spectrum.eigenvalue(edges[1:]))
-    exact = flat and np.minimum(sizes, n + 1).sum() <= 8 * (n + 1)
-    if exact:
-        wide = np.flatnonzero(sizes > n)
-        cuts = np.unique([0, *edges[wide], *edges[wide + 1], last]).tolist()
-        ranges = [(start, stop, start in edges[wide]) for start, stop in pairwise(cuts)]
-    else:
-        ranges = [(0, min(2 * n, last), False), (2 * n, min(8 * n, last), True), (8 * n, last, True)]
-
-    kept, bands = [], []
-    while ranges:
-        start, stop, mergeable = ranges.pop(0)
-        if start >= stop:
-            continue
-        fine = spectrum.bands(start, stop)
-        lam, m, energy = (float(value[0]) for value in fine.merged(np.zeros(len(fine.energy), dtype=np.intp)))
-        if mergeable and m >= (n + 1) * (1 - 1e-12):
-            bands.append((lam, m, energy))
-        else:
-            split = min(4 * start, stop) if mergeable else stop
-            kept.append((int(start), int(split)))
-            ranges.insert(0, (split, stop, True))
-    return Columns(spectrum, n, tuple(kept), tuple(bands), exact or not bands)

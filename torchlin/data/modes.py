@@ -11,8 +11,9 @@ import torch
 
 from torchlin import memory
 from torchlin.data import streams
-from torchlin.data.columns import TILE_WIDTH, Columns, literal, reduced
+from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
+from torchlin.data.reduction import reduced
 from torchlin.data.sample import Flowing, Held, Sample
 from torchlin.problems import Spectrum
 from torchlin.settings import SettingError, brief, choice, whole
@@ -52,7 +53,11 @@ class Source:
     def meaning(self) -> str:
         d, width = brief(self.columns.spectrum.d), brief(self.width)
         if self.mode == "reduced":
-            law = "the same distribution of curves" if self.columns.exact else "a two-moment approximation of the tail"
+            law = (
+                "the same distribution of curves"
+                if self.columns.exact
+                else "the tail merged into flat bands, which is an approximation"
+            )
             return f"{width} rotated columns stand for d = {d}, with {law}"
         left_out = f" (the {brief(self.columns.width)} above 1e-150·λ₁)" * (
             self.columns.width < self.columns.spectrum.d

@@ -21,11 +21,13 @@ class RidgeCG(Optimizer):
         while not optimizer.converged:
             optimizer.step(closure)
 
-    The closure computes the loss on all the data, as for `torch.optim.LBFGS`.
+    The closure computes the loss on all the data, as for `torch.optim.LBFGS`. A changed penalty starts a new
+    search from the present weights. For other data, make a new optimizer.
 
     Textbook CG needs thousands of steps at penalty 0, and blows up if it goes on past convergence with
     d > n. So each residual is orthogonalised twice against the earlier ones, which costs one stored vector
-    a step, and a problem is frozen once ‖r‖ ≤ tolerance·‖r₀‖ or its directions are used up.
+    a step, and a problem is frozen once ‖r‖ ≤ tolerance·‖r₀‖ and its steps have become small, or its
+    directions are used up. The error is about the tolerance times the condition number, so prefer float64.
 
     Args:
         tolerance: 1e-14 in float64 by default, and in proportion to the precision otherwise.
@@ -53,11 +55,15 @@ class RidgeCG(Optimizer):
     def _shared(self) -> dict[str, Any]:
         return self.state[self._params[0]]
 
+    def _is_current(self) -> bool:
+        """Whether the state is of a search under the present penalties."""
+        return self._shared.get("penalties") == [group["penalty"] for group in self.param_groups]
+
     @property
     def converged(self) -> bool:
         """Whether further steps would change nothing. It warns if that is short of the solution."""
         state = self._shared
-        if not state or state["active"].any():
+        if not self._is_current() or state["active"].any():
             return False
         residual = float(torch.nan_to_num(state["true"] / state["first"], nan=0.0).max())
         if residual > max(torch.finfo(state["r"].dtype).eps ** 0.5, 2 * (self.param_groups[0]["tolerance"] or 0)):
@@ -96,7 +102,8 @@ class RidgeCG(Optimizer):
         penalty = self._flat(
             [torch.full_like(p, g["penalty"]) for g in self.param_groups for p in g["params"] if p.requires_grad]
         )
-        if not state:
+        if not self._is_current():
+            state["penalties"] = [group["penalty"] for group in self.param_groups]
             loss, gradient = self._gradient(closure)
             r = -gradient - penalty * w
             first = r.norm(dim=1, keepdim=True)
@@ -134,7 +141,10 @@ class RidgeCG(Optimizer):
             new = new - (new @ basis.mT) @ basis
         r = torch.where(active, new[:, 0], r)
         new_size = r.norm(dim=1, keepdim=True)
-        active &= (new_size > tolerance * state["first"]) & (basis.shape[1] < (settings["rank"] or w.shape[1]))
+        moving = distance > tolerance**0.5 * w.norm(dim=1, keepdim=True)  # One large feature can dominate r₀.
+        active &= ((new_size > tolerance * state["first"]) | moving & (new_size > 0)) & (
+            basis.shape[1] < (settings["rank"] or w.shape[1])
+        )
         p = torch.where(active, r + (new_size / size) ** 2 * p, 0)
         state.update(r=r, p=p, basis=basis, top=top, active=active.to(w.dtype))
         return loss

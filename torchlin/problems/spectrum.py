@@ -67,6 +67,10 @@ class Spectrum(ABC):
     def eigenvalue(self, i: ArrayLike) -> Array:
         return self.coordinates(i)[0]
 
+    def next_eigenvalue(self, k: Array) -> Array:
+        """λ_{k+1}, also where k + 1 rounds to k."""
+        return self.eigenvalue(np.maximum(k + 1, np.nextafter(k, np.inf)))
+
     @cached_property
     def trace(self) -> float:
         return float(self.tail_trace(0))
@@ -82,8 +86,8 @@ class Spectrum(ABC):
         With k eigenvalues counted, the left side is largest as 1/τ falls to λ_{k+1}.
         """
         k = self.edges[1:]
-        k = k[self.eigenvalue(k + 1) > UNDERFLOW]
-        return float(np.max(self.tail_trace(k) / (k * self.eigenvalue(k + 1)), initial=0))
+        k = k[self.next_eigenvalue(k) > UNDERFLOW]
+        return float(np.max(self.tail_trace(k) / (k * self.next_eigenvalue(k)), initial=0))
 
     def first_index(self, level: Callable[[Array], Array], ceiling: Array) -> Array:
         """min{k ≥ 0: level(k) ≤ ceiling} for each ceiling, or d if there is none.

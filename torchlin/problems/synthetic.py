@@ -78,6 +78,8 @@ class PowerLaw(_Synthetic):
         real("problem.r", self.r, high=20)
 
     def at(self, n: int) -> Spectrum:
+        if float(min(self._dimension(n), (self.a + 1) * n)) ** -self.a < 1e10 * UNDERFLOW:
+            raise SettingError(f"problem.a={self.a} makes the eigenvalues near the n-th underflow. Lower it, or n.")
         energy, panel = power(1 + 2 * self.a * self.r), min(0.5, 2 / self.a)
         return Formula(power(self.a), energy, self._dimension(n), self.signal, self.noise_var, panel=panel)
 

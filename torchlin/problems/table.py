@@ -29,6 +29,11 @@ class Table(Spectrum):
         self._eigenvalue, self._energy, self._multiplicity = rows[:, np.lexsort(-rows[::-1])]
         self.noise_var = real("problem.noise_var", noise_var)
         self.edges = np.concatenate([[0], np.cumsum(self._multiplicity)])
+        if (self._multiplicity < 1e-13 * self.edges[:-1]).any():
+            raise SettingError(
+                "Some of the problem's coordinates follow over 1e13 times as many larger eigenvalues, and can't be "
+                "told from them in float64. Lower problem.d, or that multiplicity."
+            )
         self.d = sum(map(int, self._multiplicity))
         self._after = np.append(np.cumsum((self._eigenvalue * self._multiplicity)[::-1])[-2::-1], 0)
 
@@ -47,4 +52,5 @@ class Table(Spectrum):
 
     def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
         m = np.diff(np.clip(self.edges, float(start), float(stop)))
+        m = np.where(m == np.diff(self.edges), self._multiplicity, m)  # Large edges are rounded.
         return Bands(self._eigenvalue[m > 0], m[m > 0], (self._energy * m)[m > 0])

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from torchlin.folder import FORMAT, Folder
+from torchlin.problems import Spectrum
 from torchlin.runner.evaluate import Curves, Tick
 from torchlin.runner.job import Job
 from torchlin.settings import SettingError
@@ -41,24 +42,28 @@ def read(folder: Folder) -> dict[str, Any] | None:
         ) from None
 
 
-def _fingerprint(job: Job) -> list[float]:
+def fingerprint(spectrum: Spectrum) -> list[float]:
     """What would differ if the problem's table or code had been edited since the checkpoint."""
-    lam, m, energy = job.spec.spectrum.bands()
-    return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, len(job.steps))]
+    lam, m, energy = spectrum.bands()
+    return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, spectrum.noise_var)]
+
+
+def require_same_problem(folder: Folder, saved: list[float], now: list[float]) -> None:
+    if not np.allclose(saved, now, rtol=1e-12, atol=0):
+        raise SettingError(f"The problem has changed since {folder.path} was started. Restore it, or start again.")
 
 
 class RunCheckpoint:
     """Saves every second or so, and less often if saving would take over 3% of the time."""
 
     def __init__(self, folder: Folder, job: Job) -> None:
-        self.folder, self.fingerprint, self.due = folder, _fingerprint(job), 0.0
+        self.folder, self.fingerprint, self.due = folder, [*fingerprint(job.spec.spectrum), len(job.steps)], 0.0
 
     def restore(self, curves: Curves) -> dict[str, Any] | None:
         """Put the saved curves in place, and return the method's state."""
         if not (saved := read(self.folder)):
             return None
-        if not np.allclose(saved["fingerprint"], self.fingerprint, rtol=1e-12, atol=0):
-            raise SettingError(f"The problem has changed since {self.folder.path} was started. Start a new run.")
+        require_same_problem(self.folder, saved["fingerprint"], self.fingerprint)
         curves.columns = {name: column.numpy() for name, column in saved["columns"].items()}
         curves.extremes, curves.position, curves.warnings = (
             saved["extremes"].numpy(),

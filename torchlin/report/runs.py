@@ -43,6 +43,10 @@ def _row(folder: Path) -> dict[str, Any] | None:
     config, risk = dict(summary["config"]), summary.get("risk", {})
     command = config.pop("command", {})
     config.pop("algos", None)
+    if summary["kind"] == "study":  # Its algo is an unused default.
+        config.pop("algo")
+        command["choices"].pop("algo")
+        config |= {key: summary[key] for key in ("best", "exponents") if key in summary}
     row = {
         "status": current_status(folder, summary),
         "risk": risk.get("final"),

@@ -95,6 +95,6 @@ def conditioning_warnings(job: Job) -> list[str]:
     if job.method != "predict" and singular and abs(job.plan.regularisation) < 1e-12 * top:
         return [
             "The sample is numerically singular and the penalty is below 1e-12·λ₁, so float64 gives no "
-            "reliable answer. Regularise more, or use method=predict."
+            "reliable answer. Regularise more."
         ]
     return []

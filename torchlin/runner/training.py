@@ -69,7 +69,7 @@ class _Trainer:
 
     @property
     def lr(self) -> float:
-        return float(self.optimizer.param_groups[0].get("lr") or np.nan)
+        return float(self.optimizer.param_groups[0].get("lr", np.nan) or 0)
 
     def count_step(self, lr: float) -> None:
         self.step += 1

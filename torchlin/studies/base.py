@@ -11,6 +11,7 @@ import pandas as pd
 
 from torchlin.algorithms.plan import Algorithm
 from torchlin.folder import FORMAT, Folder, new_summary, strict
+from torchlin.record.checkpoint import fingerprint, require_same_problem
 from torchlin.report.board import Board
 from torchlin.report.charts import chart
 from torchlin.report.page import Section, page
@@ -72,11 +73,15 @@ def _perform(units: dict[str, Unit], jobs: int) -> Iterator[tuple[str, list[Row]
     return parallel(joblib.delayed(_named)(name, unit) for name, unit in pending)
 
 
-def _saved(path: Path) -> dict[str, list[Row]]:
+def _saved(folder: Folder, problem: list[float]) -> dict[str, list[Row]]:
+    if not (path := folder.path / CHECKPOINT).exists():
+        return {}
     try:
-        return json.loads(path.read_text(encoding="utf-8"))["units"] if path.exists() else {}
-    except (ValueError, KeyError):
+        saved = json.loads(path.read_text(encoding="utf-8"))
+    except ValueError:
         raise SettingError(f"{path} is damaged. Delete it to start again.") from None
+    require_same_problem(folder, saved["fingerprint"], problem)
+    return saved["units"]
 
 
 def _write(folder: Folder, board: Board, report: Report, config: Mapping[str, Any]) -> None:
@@ -100,10 +105,10 @@ def conduct(
 ) -> tuple[dict[str, Any], str]:
     """Run the study in its folder, and return its summary and what to print."""
     jobs, units = check_jobs(study.jobs), study.units(spec, makers)
-    names = list(units)
+    names, problem = list(units), fingerprint(spec.spectrum)
     folder = Folder(out, new_summary("study", config), resume)
     with folder.running():
-        board, done = Board(out), _saved(out / CHECKPOINT)
+        done, board = _saved(folder, problem), Board(out)
 
         def table() -> pd.DataFrame:
             rows = pd.DataFrame([row for name in names for row in done.get(name, ())])
@@ -118,7 +123,9 @@ def conduct(
                 for name, rows in _perform(units, jobs):
                     # Through JSON, so that a resumed study sees the very values that an unbroken one does.
                     done[name] = json.loads(json.dumps(rows, default=lambda value: value.tolist()))
-                    folder.write(CHECKPOINT, json.dumps({"format": FORMAT, "units": done}), listed=False)
+                    folder.write(
+                        CHECKPOINT, json.dumps({"format": FORMAT, "fingerprint": problem, "units": done}), listed=False
+                    )
                     study.log(board, done[name])
                     board.scalars("report", [len(done)], {"share_done": [len(done) / len(names)]})
                     bar.update()

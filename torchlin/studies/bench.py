@@ -22,6 +22,7 @@ class Score:
     """One setting's final risk in each trial, which is NaN where it diverged."""
 
     risks: list[float] = field(default_factory=list)
+    variances: list[float] = field(default_factory=list)  # 0 where the method doesn't tell.
     extremes: list[Array] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     refusal: str | None = None
@@ -95,6 +96,7 @@ class Bench:
         if sample and (job.reads or with_gram):
             extremes = methods.extremes(sample)
         risks, row = np.full((len(task.steps), lanes), np.nan), 0
+        variances = np.zeros_like(risks)
         warnings: list[str] = []
         solver = job.method == "train" and job.plan.loop and job.plan.loop.solver
         for piece in methods.pieces(job, job.plan_for(extremes[0]), sample, job.steps if solver else task.steps):
@@ -102,11 +104,13 @@ class Bench:
             if solver:  # Only its last iterate counts, whenever that comes.
                 row, new = 0, new[-1:]
             risks[row : row + len(new)] = new
+            variances[row : row + len(new)] = piece.columns.get("variance", 0)
             row += len(new)
             if piece.final:
                 break
         risks[np.logical_or.accumulate(methods.diverged(job, risks))] = np.nan
-        for score, values in zip(task.scores, risks, strict=True):
+        for score, values, variance in zip(task.scores, risks, variances, strict=True):
             score.risks += values.tolist()
+            score.variances += variance.tolist()
             score.extremes += list(extremes)
             score.warnings |= dict.fromkeys(warnings)

@@ -22,16 +22,23 @@ MAX_CURVES = 24
 
 
 def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
-    return " ".join(
-        f"{key}={run[key]:g}" if isinstance(run[key], float) else f"{key}={run[key]}"
-        for key in keys
-        if pd.notna(run[key])
-    )
+    shown = {key: run[key] for key in keys if pd.notna(run[key])}
+    return " ".join(f"{key}={f'{v:g}' if isinstance(v, int | float) else v}" for key, v in shown.items())
+
+
+def _by_algorithm(run: Row) -> list[Row]:
+    """A comparison counts as one run of each of its algorithms, as tuned."""
+    algos = [key[5:-5] for key in run if key.startswith("best.") and key.endswith(".risk") and pd.notna(run[key])]
+    own = {key: value for key, value in run.items() if not key.startswith("best.")}
+    return [
+        own | {"algo": a, "risk": run[f"best.{a}.risk"], "risk_se": run.get(f"best.{a}.risk_se")} for a in algos
+    ] or [own]
 
 
 def _varied(runs: pd.DataFrame) -> list[str]:
     """The keys that differ between runs, less those that merely follow from the algorithm or the problem."""
     keys = [str(key) for key in runs if key not in FIELDS and runs[key].nunique() > 1]
+    keys = [key for key in keys if not key.startswith("exponents.") or key.endswith(".value")]
     return [
         key
         for key in keys
@@ -42,12 +49,18 @@ def _varied(runs: pd.DataFrame) -> list[str]:
 def _final_risks(runs: pd.DataFrame, keys: list[str]) -> Panel:
     numeric = [key for key in keys if pd.to_numeric(runs[key], errors="coerce").notna().all()]
     if not numeric:
-        return Panel(
-            "run",
-            "last excess risk",
-            [Series(None, runs.index, runs["risk"], 6, "", se=runs["risk_se"])],
-            log=(False, True),
-        )
+        points = [
+            Series(
+                f"{_label(run, keys) or run['folder']} ({run['status']})",
+                [at],
+                [run["risk"]],
+                at,
+                "",
+                se=[run["risk_se"]],
+            )
+            for at, run in enumerate(runs.head(MAX_CURVES).to_dict("records"))
+        ]
+        return Panel("run, in the table's order", "last excess risk", points, log=(False, True))
     x = max(numeric, key=lambda key: (key != "seed", runs[key].nunique()))
     others = [key for key in keys if key != x]
     runs = runs.assign(x=pd.to_numeric(runs[x]), label=[_label(run, others) for run in runs.to_dict("records")])
@@ -102,7 +115,7 @@ class Collect:
         runs = find_runs(Path(str(self.path)).expanduser())
         if runs.empty:
             raise SettingError(f"study.path={self.path} holds no runs. Give the folder of a sweep.")
-        return {"runs": lambda: [_checked(run) for run in runs.to_dict("records")]}
+        return {"runs": lambda: [row for run in runs.to_dict("records") for row in _by_algorithm(_checked(run))]}
 
     def log(self, board: Board, rows: list[Row]) -> None:
         board.scalars("runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)})
@@ -110,7 +123,8 @@ class Collect:
     def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
         rows = rows.astype({"risk": float, "risk_se": float})
         usable = rows[rows["status"] != "failed"]
-        keys, unfinished = _varied(usable), int((~rows["status"].isin(COMPLETE)).sum())
+        runs = rows.drop_duplicates("folder")
+        keys, unfinished = _varied(usable), int((~runs["status"].isin(COMPLETE)).sum())
         table = [["folder", "status", "last risk", "best risk", "keys", "error"]]
         for run in rows.fillna({"error": "", "overrides": ""}).to_dict("records"):
             label = run["overrides"] if run["status"] == "failed" else _label(run, keys)
@@ -124,12 +138,13 @@ class Collect:
                     run["error"],
                 ]
             )
-        figures = {"collect": [_final_risks(usable, keys)], "curves": [_curves(usable, keys)]}
+        panels = {"collect": _final_risks(usable, keys), "curves": _curves(usable, keys)}
+        figures = {name: [panel] for name, panel in panels.items() if panel.series}
         return Report(
             f"The runs under {self.path}",
-            f"{len(rows)} runs, of which {unfinished} did not run to their end.",
+            f"{len(runs)} runs, of which {unfinished} did not run to their end.",
             [Section("runs", "Runs", figures=figures, table=table)],
-            {"runs": rows[["folder", "status"]].to_dict("records")},
+            {"runs": runs[["folder", "status"]].to_dict("records")},
             aligned(table),
-            [f"{unfinished} of {len(rows)} runs did not run to their end."] * bool(unfinished),
+            [f"{unfinished} of {len(runs)} runs did not run to their end."] * bool(unfinished),
         )

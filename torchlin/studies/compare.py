@@ -56,16 +56,21 @@ class Tuned:
 
     def _introduction(self, spec: Spec, rows: pd.DataFrame) -> str:
         modes = ", ".join(rows["data_mode"].dropna().unique())
-        how = f"tuned on {self._tuning_trials(spec)} trials and reported on {spec.trials} others, data.mode={modes}"
+        tuning = f" and tuned on {self._tuning_trials(spec)} others" * (not rows["best"].all())
+        how = f"reported on {spec.trials} trials{tuning}, data.mode={modes}"
         return f"{rows['problem'].iloc[0]}, {how if modes else 'predicted'}."
 
 
 def setting(row: Mapping[Any, Any]) -> dict[str, Any]:
-    if not isinstance(row["key"], str):
+    if not isinstance(row["key"], str) or math.isnan(row["tuning_risk"]):  # Every setting diverged.
         return {}
     value = row["value"]
     whole_number = isinstance(value, float) and value.is_integer()
     return {row["key"]: whole(row["key"], value, -(10**100)) if whole_number else value}
+
+
+def risk_text(row: Mapping[Any, Any]) -> str:
+    return number(row["risk"], row["risk_se"]) if row["status"] == "finished" or row["risk"] >= 0 else row["status"]
 
 
 def setting_text(row: Mapping[Any, Any]) -> str:
@@ -132,7 +137,7 @@ def path_panels(rows: pd.DataFrame) -> list[Panel]:
         "effective regularisation: λ, 1/(ηt), 1/(ηN)",
         "excess risk",
         series,
-        "" if others else title,
+        title if series and not others else "",
         levels=levels,
     )
     return [main] * bool(series or not others) + others
@@ -166,12 +171,12 @@ class Compare(Tuned):
                 "edge": edge,
                 "diverged_settings": int(((rows["algo"] == algo) & (rows["status"] == "diverged")).sum()),
             }
-            ratio = number(*ratios.get(f"{algo}/{winner}", (1, None)))
+            ratio = number(*ratios.get(f"{algo}/{winner}", (1 + 0 * row["risk"], None)))
             table.append(
                 [
                     algo,
                     setting_text(row),
-                    number(row["risk"], row["risk_se"]),
+                    risk_text(row),
                     ratio,
                     row["method"],
                     edge or "",

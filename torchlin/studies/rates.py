@@ -17,7 +17,7 @@ from torchlin.runner.job import Spec
 from torchlin.settings import SettingError, brief, choice, whole
 from torchlin.studies import exponents
 from torchlin.studies.base import Maker, Report, Row, Unit
-from torchlin.studies.compare import Tuned, setting_text, tuning_warnings
+from torchlin.studies.compare import Tuned, risk_text, setting_text, tuning_warnings
 from torchlin.studies.tuning import Entrant
 
 _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
@@ -26,14 +26,18 @@ _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
 def _in_theory(spec: Spec) -> PowerLaw | None:
     """The problem, if Section 5 gives its rates."""
     problem = spec.problem
-    return problem if isinstance(problem, PowerLaw) and problem.a > 1 and problem.noise_var > 0 else None
+    if not isinstance(problem, PowerLaw):
+        return None
+    return problem if problem.a > 1 and problem.noise_var * problem.signal > 0 and spec.spectrum.d >= spec.n else None
 
 
 def as_prescribed(entrant: Entrant, spec: Spec) -> Entrant:
     """With the setting of its corollary, if there is one and the user has not given another."""
     algo, problem, scales = entrant.at(), _in_theory(spec), spec.scales()
     if not problem:
-        raise SettingError("study.tune=paper needs problem=power_law with a > 1 and noise. Use study.tune=best.")
+        raise SettingError(
+            "study.tune=paper needs problem=power_law with a > 1, noise, signal and d ≥ n. Use study.tune=best."
+        )
     lr = scales.step(algo.lr) if isinstance(algo, GD) else 1.0
     keys = exponents.prescribed(_PAPERS.get(type(algo), ""), problem.a, problem.r, spec.n, scales.trace, lr)
     return entrant if entrant.grid else replace(entrant, fixed={**keys, **entrant.fixed})
@@ -56,7 +60,10 @@ class Rates(Tuned):
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         units: dict[str, Unit] = {}
-        problem, by_paper = _in_theory(spec), choice("study.tune", self.tune, ("best", "paper")) == "paper"
+        problem, by_paper = (
+            _in_theory(replace(spec, n=self._sizes()[-1])),
+            choice("study.tune", self.tune, ("best", "paper")) == "paper",
+        )
         for at in (replace(spec, n=n) for n in self._sizes()):
             entrants = [as_prescribed(e, at) if by_paper else e for e in self._entrants(makers)]
             for entrant, (name, unit) in zip(entrants, self._units(at, entrants).items(), strict=True):
@@ -71,7 +78,7 @@ class Rates(Tuned):
         board.scalars(best["algo"], [best["n"]], {"tuned_risk_by_n": [best["risk"]]}, self._sizes()[-1])
 
     def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
-        problem, n = _in_theory(spec), np.array(self._sizes(), dtype=float)
+        problem, n = _in_theory(replace(spec, n=self._sizes()[-1])), np.array(self._sizes(), dtype=float)
         optimal = exponents.minimax(problem.a, problem.r) if problem else None
         fits, risks, slopes, levels = {}, [], [], []
         table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
@@ -81,10 +88,8 @@ class Rates(Tuned):
             value, se = exponents.fit(n.tolist(), list(best["risks"]))
             local = exponents.local_slopes(n.tolist(), list(best["risk"]))
             fits[algo] = {"value": value, "se": se, "paper": claim, "minimax": optimal, "local_slopes": local}
-            table.append([algo, number(value, se), number(claim), number(optimal), " ".join(f"{s:.3f}" for s in local)])
-            details += [
-                [algo, brief(r["n"]), setting_text(r), number(r["risk"], r["risk_se"])] for r in best.to_dict("records")
-            ]
+            table.append([algo, number(value, se), number(claim), number(optimal), " ".join(map(number, local))])
+            details += [[algo, brief(r["n"]), setting_text(r), risk_text(r)] for r in best.to_dict("records")]
             risks.append(Series(algo, n, best["risk"], colour, se=best["risk_se"]))
             slopes.append(Series(algo, np.sqrt(n[1:] * n[:-1]), local, colour))
             levels += [(f"{algo}, the paper's", claim, colour)] * bool(claim == claim)

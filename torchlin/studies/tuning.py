@@ -12,7 +12,7 @@ from torchlin.algorithms.plan import Algorithm, Knob, Scales
 from torchlin.runner.bounds_table import bound_columns
 from torchlin.runner.job import Job
 from torchlin.runner.outcome import standard_error
-from torchlin.settings import SettingError, count, known_keys, whole
+from torchlin.settings import SettingError, count, known_keys, real, whole
 from torchlin.studies.base import Maker, Row
 from torchlin.studies.bench import Bench, Score
 
@@ -49,17 +49,30 @@ class Entrant:
         where = f"study.grid.{self.name}.{key}"
         if not key or (isinstance(values, list) and not values):
             raise SettingError(f"{where.rstrip('.')} must be one key, with a list of values or {{low: …, high: …}}.")
+        if key in self.fixed:
+            raise SettingError(f"study.set.{self.name}.{key} would be ignored, since {where} is given. Keep one.")
         if not isinstance(values, Mapping):
-            return key, values if isinstance(values, list) else [values]
+            values = values if isinstance(values, list) else [values]
+            return key, sorted(values) if _numeric(values) else values
         known_keys(f"{where}.", values, ("low", "high"))
+        if not values:
+            raise SettingError(f"{where} is empty. Give a list of values, or {{low: …, high: …}}.")
         knob = own if own and own.key == key else Knob(key, 1, 1, integer=all(type(v) is int for v in values.values()))
         low, high = (
-            count(where, v, scales.n) if knob.integer else scales.step(v, where)
+            count(where, v, scales.n)
+            if knob.integer
+            else scales.step(v, where)
+            if isinstance(v, str)
+            else real(where, v, strict=True)
             for v in (values["low"], values["high"])
         )
         if low >= high:
             raise SettingError(f"{where} has low={low:g}, which is not below high={high:g}. Swap them.")
         return replace(knob, low=low, high=high, limits=(min(knob.limits[0], low), max(knob.limits[1], high)))
+
+
+def _numeric(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float) for value in values)
 
 
 def _points(knob: Knob, low: float, high: float, number: int) -> list[Any]:
@@ -92,6 +105,27 @@ class _Search:
         risks = np.array([self.risk(value) for value in values])
         return int(np.argmax(risks <= risks.min() * (1 + 1e-10)))
 
+    def _look_for_later_valleys(self, knob: Knob) -> None:
+        """Signal on small eigenvalues is learnt late. So go on toward less regularisation, until the variance
+        alone, which only grows, exceeds the best risk, or until the estimate interpolates.
+        """
+        spectrum, n = self.bench.spec.spectrum, self.bench.spec.n
+        rank = float(min(n, spectrum.d))
+        least = (spectrum.eigenvalue(rank) + spectrum.tail_trace(rank) / n) / 100
+        least = max(least, spectrum.eigenvalue(1) * (1e-11 if self.bench.source else 1e-90))
+        while set(ends := (min(self.scores), max(self.scores))) <= set(self.jobs):
+            strengths = [self.jobs[end].plan.regularisation for end in ends]
+            side = int(strengths[1] < strengths[0])
+            end, best = ends[side], min(map(self.risk, self.scores))
+            beyond = min(100 * end, knob.limits[1]) if side else max(end / 100, knob.limits[0])
+            if beyond == end or self.risk(end) == math.inf or not least < strengths[side] < strengths[1 - side]:
+                return
+            if np.mean(self.scores[end].variances) >= best:
+                return
+            self.add(_points(knob, *sorted((end, beyond)), 5), self.bench.tuning)
+            if end in (min(self.scores), max(self.scores)):
+                return
+
     def widen_and_refine(self, knob: Knob, trained_path: bool) -> list[Any]:
         trials, decades = self.bench.tuning, math.log10(knob.high / knob.low)
         floor, ceiling = knob.limits[0], min(knob.limits[1], 16 * knob.high) if trained_path else knob.limits[1]
@@ -101,6 +135,8 @@ class _Search:
             trials,
         )
         self.add(knob.also, trials)
+        if not trained_path:
+            self._look_for_later_valleys(knob)
         for _ in range(60):
             values = sorted(self.scores)
             at = self.best(values)
@@ -122,7 +158,7 @@ class _Search:
 
 
 def _edge(values: Sequence[Any], at: int, knob: Knob | None) -> str | None:
-    if len(values) < 2 or 0 < at < len(values) - 1:
+    if len(values) < 2 or not _numeric(values) or 0 < at < len(values) - 1:
         return None
     at_limit = knob and math.isclose(values[at], knob.limits[at > 0], rel_tol=1e-9)
     return f"{'upper' if at else 'lower'} {'limit' if at_limit else 'edge'}"

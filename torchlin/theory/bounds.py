@@ -67,7 +67,7 @@ def _critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
     """min{k: level + Σ_{i>k} λᵢ/n ≥ c₂λ_{k+1}}, with or without the sum."""
 
     def shortfall(k: Array) -> Array:
-        lam = at.spectrum.eigenvalue(k + 1)
+        lam = at.spectrum.next_eigenvalue(k)
         gap = at.constants.c2 * lam - (at.spectrum.tail_trace(k) / float(at.n) if with_tail else 0)
         return np.where((lam < UNDERFLOW) & (k < float(at.spectrum.d)), UNDERFLOW, gap)
 

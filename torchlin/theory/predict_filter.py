@@ -51,7 +51,7 @@ def _negative_kappa(bands: Bands, n: float, z: float, high: float) -> float:
 def _real_kappa(bands: Bands, n: float, z: Array) -> Array:
     low, high = np.maximum(z, 1e-300), np.maximum(z, 0) + bands.multiplicity @ bands.eigenvalue / n
     if z[0] < 0:
-        return np.array([_negative_kappa(bands, n, z[0], high[0])])
+        return np.array([_negative_kappa(bands, n, z[0], 2 * high[0])])
     for _ in range(64):
         middle = np.sqrt(low) * np.sqrt(high)
         above = _equation(bands, n, middle)[0] >= z
@@ -109,6 +109,12 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
 
 
 def check(form: Filter, spectrum: Spectrum, n: int) -> None:
+    assert form.poles
+    if (
+        form.steps is None
+        and max(form.poles(np.ones(1)).start[0], spectrum.eigenvalue(float(min(n, spectrum.d)))) < 1e-280
+    ):
+        raise SettingError("The eigenvalues near the n-th underflow, so method=predict needs a penalty. Give one.")
     if form.lr and form.lr * gram_estimate(spectrum, n) > 1.9:
         raise SettingError(
             f"method=predict can't see divergence, which is near at algo.lr={form.lr:g}. "

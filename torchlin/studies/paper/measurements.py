@@ -166,7 +166,7 @@ def fixed_design_row(problem: Any, n: int, algo: str, steps: float) -> Row:
     spectrum = replace(problem, d=n).at(n)
     lr = 0.5 / spectrum.trace
     level = 1 / (lr * steps)
-    k = spectrum.first_index(lambda k: spectrum.eigenvalue(k + 1), np.array([level]))[0]
+    k = spectrum.first_index(spectrum.next_eigenvalue, np.array([level]))[0]
     (lam, m, energy), head, tail = spectrum.bands(), spectrum.bands(0, k), spectrum.bands(k)
     left = level / (lam + level) if algo == "ridge" else decay(lr * lam, steps)
     learnt = lam / (lam + level) if algo == "ridge" else -np.expm1(steps * np.log1p(-lr * lam))
