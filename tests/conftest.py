@@ -32,7 +32,14 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def undrawn(monkeypatch, request):
+    """Figures are built but not drawn, which takes a second each, unless the test is marked `drawn`."""
+    for module in () if request.node.get_closest_marker("drawn") else ("record.run", "studies.base"):
+        monkeypatch.setattr(f"torchlin.{module}.render", lambda *_: bytes(24))
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys, undrawn):
     """The command line, in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
@@ -48,15 +55,19 @@ def cli(tmp_path, monkeypatch, capsys):
             main()
         stdout, stderr = capsys.readouterr()
         code = stop.value.code
-        return Outcome(1 if isinstance(code, str) else code or 0, stdout, stderr + str(code or ""), tmp_path / out)
+        return Outcome(
+            1 if isinstance(code, str) else code or 0,
+            stdout,
+            stderr + (f"{code}\n" if isinstance(code, str) else ""),
+            tmp_path / out,
+        )
 
     return run
 
 
 @pytest.fixture
-def exported(tmp_path, monkeypatch):
+def exported(tmp_path, undrawn):
     """A run's result, and what it exports for each trial."""
-    monkeypatch.setattr("torchlin.record.run.render", lambda figure: bytes(24))
     numbers = count()
 
     def run(algo, problem, trials=1, **keys):

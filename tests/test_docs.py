@@ -30,10 +30,8 @@ def small(words):
 
 
 @pytest.fixture
-def clone(cli, monkeypatch):
+def clone(cli):
     shutil.copytree(ROOT / "examples", "examples")
-    for module in "studies.base", "record.run":
-        monkeypatch.setattr(f"torchlin.{module}.render", lambda *_: bytes(24))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

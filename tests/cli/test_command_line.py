@@ -167,6 +167,7 @@ def test_a_plug_ins_own_error_keeps_its_traceback(cli, source, error):
     assert raised.traceback[-1].path.stem == module
 
 
+@pytest.mark.drawn
 def test_a_sweep_runs_every_job_and_lists_the_failed(cli):
     outcome = cli("n=6,-1,7 -m trials=2")
     study = torchlin.load(outcome.folder)

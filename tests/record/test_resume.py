@@ -47,7 +47,6 @@ def interrupt(monkeypatch):
 
         monkeypatch.setattr(RunCheckpoint, "save", saving)
 
-    monkeypatch.setattr("torchlin.record.run.render", lambda figure: bytes(24))
     return after
 
 

@@ -13,13 +13,7 @@ from torchlin.studies.compare import paired_ratio
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture
-def quick(cli, monkeypatch):
-    """The command line, without drawing the figures."""
-    monkeypatch.setattr("torchlin.studies.base.render", lambda *_: bytes(24))
-    return cli
-
-
+@pytest.mark.drawn
 def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
     outcome = cli("study=compare problem=power_law problem.r=2 n=256 trials=32")
     summary, rows = outcome.result.summary, outcome.result.results
@@ -36,24 +30,24 @@ def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
     assert "http" not in (outcome.folder / "report.html").read_text().split("base64")[0]
 
 
-def test_sgd_beats_gd_on_the_mild_spike(quick):
-    summary = quick("study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024").result.summary
+def test_sgd_beats_gd_on_the_mild_spike(cli):
+    summary = cli("study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024").result.summary
     assert 50 < summary["ratios"]["gd/sgd"]["value"] < 65
 
 
 @pytest.mark.parametrize(
     ("r", "wanted"), [(0.1, [0.286, 0.286, 0.192]), (0.5, [0.667, 0.667, 0.640]), (2, [0.886, 0.799, 0.851])]
 )
-def test_reference_exponents(quick, r, wanted):
-    found = quick(f"study=rates problem=power_law problem.r={r} method=predict study.n=[1e10,1e12]").result.summary[
+def test_reference_exponents(cli, r, wanted):
+    found = cli(f"study=rates problem=power_law problem.r={r} method=predict study.n=[1e10,1e12]").result.summary[
         "exponents"
     ]
     assert [each["value"] for each in found.values()] == approx(wanted, abs=0.003)
     assert found["sgd"]["paper"] == approx({0.1: 0.2, 0.5: 2 / 3, 2: 8 / 9}[r])
 
 
-def test_the_papers_settings_replace_tuning_where_it_gives_one(quick):
-    rows = quick(
+def test_the_papers_settings_replace_tuning_where_it_gives_one(cli):
+    rows = cli(
         "study=rates study.tune=paper problem=power_law problem.r=2 method=predict study.n=[1e9,1e10]"
     ).result.results
     at = rows[rows["n"] == 10**9].groupby("algo")["value"]
@@ -63,49 +57,45 @@ def test_the_papers_settings_replace_tuning_where_it_gives_one(quick):
     assert len(at.get_group("ridge")) > 5
 
 
-def test_edges_are_widened_flagged_and_limited(quick):
+def test_edges_are_widened_flagged_and_limited(cli):
     keys = (
         "study=compare n=32 study.algos=[sgd,ridge,gd] +study.grid.ridge.penalty={low:50,high:100} "
         "+study.grid.gd.lr=[0.01,0.02,900]"
     )
-    outcome = quick(keys, "+study.set.gd.steps=20")
+    outcome = cli(keys, "+study.set.gd.steps=20")
     best, trace = outcome.result.summary["best"], 32**-0.9 + 1 - 1 / 1024
     assert (best["sgd"]["edge"], best["sgd"]["setting"]["algo.lr"]) == ("upper limit", approx(0.25 / trace))
     assert best["ridge"]["setting"]["algo.penalty"] < 0.1
     assert (best["gd"]["setting"], best["gd"]["diverged_settings"]) == ({"algo.lr": 0.02}, 1)
     assert "1 of 3 settings diverged" in outcome.err
-    asked = quick("study=compare n=32 study.algos=[sgd] +study.grid.sgd.lr={low:0.1,high:1/trace}").result.summary[
-        "best"
-    ]
+    asked = cli("study=compare n=32 study.algos=[sgd] +study.grid.sgd.lr={low:0.1,high:1/trace}").result.summary["best"]
     assert asked["sgd"]["setting"]["algo.lr"] > 0.3 / trace
 
 
-def test_a_grid_may_need_more_of_the_sample_than_the_default(quick):
-    rows = quick(
-        "study=compare study.algos=[tail_sgd] +study.grid.tail_sgd.epochs=[1,2] problem.d=4 n=12"
-    ).result.results
+def test_a_grid_may_need_more_of_the_sample_than_the_default(cli):
+    rows = cli("study=compare study.algos=[tail_sgd] +study.grid.tail_sgd.epochs=[1,2] problem.d=4 n=12").result.results
     assert rows["status"].tolist() == ["finished"] * 2
 
 
-def test_an_oscillating_curve_is_searched_at_every_step(quick):
+def test_an_oscillating_curve_is_searched_at_every_step(cli):
     keys = (
         "study=compare study.algos=[gd] +study.set.gd.lr=1.6/gram problem.alpha=0.25 problem.noise_var=0 n=32 trials=2"
     )
-    rows = quick(keys).result.results
+    rows = cli(keys).result.results
     assert set(range(1, 100)) <= set(rows["value"])
 
 
-def test_trained_and_exact_studies_agree_without_noise(quick):
+def test_trained_and_exact_studies_agree_without_noise(cli):
     keys = "study=compare problem=power_law problem.noise_var=0 n=12 trials=2 +study.grid.ridge.penalty=[-5,0.01,0.1]"
-    train, exact = (quick(keys, f"method={m} +study.grid.sgd.lr=0.1").result.results for m in ("train", "exact"))
+    train, exact = (cli(keys, f"method={m} +study.grid.sgd.lr=0.1").result.results for m in ("train", "exact"))
     both = train.merge(exact, on=["algo", "value"])
     assert len(both) > 8 and both["status_x"].tolist().count("refused") == 1
     np.testing.assert_allclose(both["risk_x"], both["risk_y"], rtol=1e-7)
 
 
-def test_plug_ins_and_presets_take_part_on_one_sample(quick):
+def test_plug_ins_and_presets_take_part_on_one_sample(cli):
     algos = "study.algos=[iterated_ridge,adam,ols,pcr,gradient_flow,tail_sgd] +study.set.adam.optimizer.lr=0.1"
-    rows = quick(["--config-dir", EXAMPLES], "study=compare problem=power_law n=12 trials=2", algos).result.results
+    rows = cli(["--config-dir", EXAMPLES], "study=compare problem=power_law n=12 trials=2", algos).result.results
     assert set(rows["data_mode"]) == {"dense"}
     assert rows.groupby("algo")["best"].sum().tolist() == [1] * 6
     ols, pcr = rows[rows["algo"] == "ols"], rows[(rows["algo"] == "pcr") & (rows["value"] == 12)]
@@ -124,21 +114,21 @@ def test_standard_errors_match_the_scatter_of_repeats():
 
 
 @pytest.mark.parametrize("method", ["exact", "predict"])
-def test_tuning_finds_a_second_valley(quick, method):
+def test_tuning_finds_a_second_valley(cli, method):
     Path("t.csv").write_text("eigenvalue,energy,multiplicity\n1,0.5,1\n0.01,0,20\n1e-8,0.5,1\n")
     keys = f"study=compare problem=file problem.path=t.csv n=256 trials=2 method={method}"
-    best = quick(keys, "study.algos=[gd,ridge,gradient_flow,ols]").result.summary["best"]
+    best = cli(keys, "study.algos=[gd,ridge,gradient_flow,ols]").result.summary["best"]
     assert [each["risk"] for each in best.values()] == approx([best["ols"]["risk"]] * 4, rel=0.03)
 
 
-def test_edges_go_by_value_and_divergence_has_no_winner(quick):
+def test_edges_go_by_value_and_divergence_has_no_winner(cli):
     keys = "study.algos=[gd,sgd] +study.grid.gd.steps=[1,3,2] +study.grid.sgd.lr=[500,900]"
-    best = quick("study=compare n=16 trials=2", keys).result.summary["best"]
+    best = cli("study=compare n=16 trials=2", keys).result.summary["best"]
     assert (best["gd"]["setting"], best["gd"]["edge"]) == ({"algo.steps": 3}, "upper edge")
     assert (best["sgd"]["setting"], best["sgd"]["risk"]) == ({}, None)
 
 
-def test_the_papers_exponent_is_not_shown_for_a_small_d(quick):
+def test_the_papers_exponent_is_not_shown_for_a_small_d(cli):
     keys = "study=rates problem=power_law problem.d=4 method=predict study.algos=[ridge] study.n=[1e39,1e40]"
-    found = quick(keys).result.summary["exponents"]["ridge"]
+    found = cli(keys).result.summary["exponents"]["ridge"]
     assert (found["value"], found["paper"]) == (approx(1, abs=1e-3), None)

@@ -62,9 +62,9 @@ def reduced(spectrum: Spectrum, n: int) -> Columns:
         wide = np.flatnonzero(sizes > n)
         cuts = np.unique([0, *edges[wide], *edges[wide + 1], last]).tolist()
         return _merged(spectrum, n, [(start, stop, start in edges[wide]) for start, stop in pairwise(cuts)], exact=True)
-    head = 2 * n
+    head = 2.0 * n
     while True:
-        ranges = [(0, min(head, last), False), (head, min(4 * head, last), True), (4 * head, last, True)]
+        ranges: list[Range] = [(0, min(head, last), False), (head, min(4 * head, last), True), (4 * head, last, True)]
         columns = _merged(spectrum, n, ranges, exact=False)
         if columns.exact or _is_faithful(columns):
             return columns

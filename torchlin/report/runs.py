@@ -68,12 +68,13 @@ def find_runs(root: Path) -> pd.DataFrame:
     folders = sorted(found, key=lambda folder: [part.zfill(20) for part in folder.parts])
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
-    return table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))
+    table = table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))
+    return table.astype({"error": object, "overrides": object}).fillna({"error": "", "overrides": ""})
 
 
 def runs_table(runs: pd.DataFrame) -> str:
     rows = [["job", "status", "last risk", "keys", ""]]
-    for run in runs.fillna({"error": "", "overrides": ""}).to_dict("records"):
+    for run in runs.to_dict("records"):
         rows.append(
             [
                 Path(run["folder"]).name,

@@ -126,7 +126,7 @@ class Collect:
         runs = rows.drop_duplicates("folder")
         keys, unfinished = _varied(usable), int((~runs["status"].isin(COMPLETE)).sum())
         table = [["folder", "status", "last risk", "best risk", "keys", "error"]]
-        for run in rows.fillna({"error": "", "overrides": ""}).to_dict("records"):
+        for run in rows.to_dict("records"):
             label = run["overrides"] if run["status"] == "failed" else _label(run, keys)
             table.append(
                 [

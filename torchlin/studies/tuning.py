@@ -122,7 +122,7 @@ class _Search:
                 return
             if np.mean(self.scores[end].variances) >= best:
                 return
-            self.add(_points(knob, *sorted((end, beyond)), 5), self.bench.tuning)
+            self.add(_points(knob, min(end, beyond), max(end, beyond), 5), self.bench.tuning)
             if end in (min(self.scores), max(self.scores)):
                 return
 

@@ -95,7 +95,7 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
         weighted = f * weight
         return np.concatenate([weighted @ f.mT, (weighted.conj() @ f.mT).conj()], axis=-1)
 
-    def quadratic(matrix: Complex, c: np.ndarray = c) -> Array:
+    def quadratic(matrix: np.ndarray, c: np.ndarray = c) -> Array:
         return 2 * (c @ matrix @ np.concatenate([c, c.conj()], axis=-1).mT).real[:, 0, 0]
 
     gamma = pairs(learnt, m / n)
@@ -104,7 +104,7 @@ def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Ar
     # The first term stays a sum of squares: as a quadratic form it cancels, and goes negative.
     bias = (2 * (c @ left).real[:, 0]) ** 2 @ energy + quadratic(coupling)
     largest = np.minimum(1, abs(kappa).max(axis=1, keepdims=True) / np.maximum(lam, 1e-200))
-    rounding = 1e-16 * quadratic(abs(coupling), abs(c)) + poles.error**2 * (largest**2 @ energy)
+    rounding = 1e-16 * quadratic(np.abs(coupling), np.abs(c)) + poles.error**2 * (largest**2 @ energy)
     return bias, quadratic(gain), rounding, room
 
 
