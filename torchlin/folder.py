@@ -125,7 +125,7 @@ class Folder:
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
-            self.summary = read_summary(path) | {"status": "running", "files": {}}
+            self.summary = read_summary(path) | {"status": "running"}
             self.summary.pop("error", None)
         self._started = time.monotonic() - self.summary["seconds"]
 

@@ -104,6 +104,7 @@ def test_a_changed_table_is_not_resumed(cli, interrupt):
     cli("problem=file problem.path=table.csv n=100 out=run")
     Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
     assert "problem has changed" in cli("resume=true out=run").err
+    assert len(torchlin.load("run").curves) > 1
 
 
 class Plain:

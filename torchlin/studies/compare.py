@@ -20,7 +20,8 @@ from torchlin.runner.outcome import standard_error
 from torchlin.settings import SettingError, brief, known_keys, whole
 from torchlin.studies.base import Maker, Report, Row, Unit
 from torchlin.studies.bench import Bench
-from torchlin.studies.tuning import Entrant, tune
+from torchlin.studies.entrant import Entrant
+from torchlin.studies.tuning import tune
 
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
 

@@ -18,7 +18,7 @@ from torchlin.settings import SettingError, brief, choice, whole
 from torchlin.studies import exponents
 from torchlin.studies.base import Maker, Report, Row, Unit
 from torchlin.studies.compare import Tuned, risk_text, setting_text, tuning_warnings
-from torchlin.studies.tuning import Entrant
+from torchlin.studies.entrant import Entrant
 
 _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
 

@@ -19,8 +19,9 @@ from torchlin.runner.job import Job, Spec
 from torchlin.runner.outcome import standard_error
 from torchlin.studies.base import Row, Unit
 from torchlin.studies.bench import Bench
+from torchlin.studies.entrant import Entrant
 from torchlin.studies.rates import as_prescribed
-from torchlin.studies.tuning import Entrant, tune
+from torchlin.studies.tuning import tune
 from torchlin.theory import predict_sgd
 from torchlin.theory.forms import Visits, decay
 
