@@ -26,7 +26,7 @@ def _bounds(names: tuple[str, ...], rows: pd.DataFrame) -> Finding:
         verdicts.append(verdict)
         panels.append(panel)
         sentences.append(
-            f"Over {len(held)} settings, {name} holds with c_{{1}} = {evidence[name]['constant']:.3g}, and its "
+            f"Over {len(held)} settings, {name} needs c_{{1}} = {evidence[name]['constant']:.3g}, and its "
             f"worst {what} changes by a factor of {evidence[name]['growth']:.3g} from small to large n."
         )
     rule = f"The ratios are taken wherever the bound applies, with c_{{2}} = c_{{3}} = 1. {BOUNDED}"
