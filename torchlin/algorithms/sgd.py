@@ -100,10 +100,8 @@ class MultiEpochSGD(_Stochastic):
 
         averaged = math.ceil(Fraction(str(self.average_last)) * total)
         after = total - averaged if averaged else None
-        in_stages = self.schedule in ("paper", "constant", "inverse_epoch") or (
-            self.schedule,
-            rows.epochs,
-        ) == ("restart", 1)
+        single_restart = self.schedule == "restart" and rows.epochs == 1
+        in_stages = single_restart or self.schedule in ("paper", "constant", "inverse_epoch")
         form = Visits(rows, lambda step: lr * factor(step), in_stages, after)
         scheduler = partial(LambdaLR, lr_lambda=lambda done: factor(done + 1))
         loop = Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, after, lanes=True, block=self._block())

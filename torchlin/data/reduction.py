@@ -32,15 +32,10 @@ def _merged(spectrum: Spectrum, n: int, ranges: list[Range], exact: bool) -> Col
 
 def _ridge_risks(bands: Bands, n: int, noise_var: float, penalties: Array) -> Array:
     """The deterministic equivalent, as in theory.predict_filter, on the real axis."""
-    lam, m, energy = bands
-    low, high = np.full(len(penalties), 1e-300), penalties + m @ lam / n
-    for _ in range(40):
-        kappa = np.sqrt(low) * np.sqrt(high)
-        learnt = lam / (lam + kappa[:, None])
-        above = kappa * (1 - learnt @ m / n) >= penalties
-        low, high = np.where(above, low, kappa), np.where(above, kappa, high)
-    gamma = learnt**2 @ m / n
-    return ((kappa[:, None] / (lam + kappa[:, None])) ** 2 @ energy + noise_var * gamma) / (1 - gamma)
+    kappa = bands.kappa(penalties, n)
+    gamma = 1 - bands.penalty_of(kappa, n)[1]
+    left = kappa[:, None] / (bands.eigenvalue + kappa[:, None])
+    return (left**2 @ bands.energy + noise_var * gamma) / (1 - gamma)
 
 
 def _is_faithful(columns: Columns) -> bool:

@@ -20,6 +20,20 @@ class Bands(NamedTuple):
     multiplicity: Array
     energy: Array
 
+    def penalty_of(self, kappa: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
+        """Random matrix theory's z = κ(1 − Σ mλ/(λ + κ)/n), and its derivative, which is 1 − γ."""
+        share = self.eigenvalue / (self.eigenvalue + kappa[..., None])
+        return kappa * (1 - share @ self.multiplicity / n), 1 - share**2 @ self.multiplicity / n
+
+    def kappa(self, z: Array, n: float) -> Array:
+        """The κ > 0 of each penalty z ≥ 0, by bisection."""
+        low, high = np.maximum(z, 1e-300), z + self.multiplicity @ self.eigenvalue / n
+        for _ in range(64):
+            middle = np.sqrt(low) * np.sqrt(high)
+            above = self.penalty_of(middle, n)[0] >= z
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return high
+
     def merged(self, groups: NDArray[np.intp]) -> "Bands":
         """One flat band per group, which keeps its energy, Σλ and Σλ²."""
         _, groups = np.unique(groups, return_inverse=True)
@@ -70,6 +84,11 @@ class Spectrum(ABC):
     def next_eigenvalue(self, k: Array) -> Array:
         """λ_{k+1}, also where k + 1 rounds to k."""
         return self.eigenvalue(np.maximum(k + 1, np.nextafter(k, np.inf)))
+
+    def least_sample_eigenvalue(self, n: int) -> float:
+        """The order of the least eigenvalue of XXᵀ/n on the rows' span."""
+        rank = float(min(n, self.d))
+        return float(self.eigenvalue(rank) + self.tail_trace(rank) / n)
 
     @cached_property
     def trace(self) -> float:

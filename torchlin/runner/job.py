@@ -150,6 +150,11 @@ class Job:
         return "span" if needs == "rows" and (self.reads or wide) else needs
 
     @property
+    def is_solver(self) -> bool:
+        """Whether it trains iterates of which only the last is an estimate."""
+        return bool(self.method == "train" and self.plan.loop and self.plan.loop.solver)
+
+    @property
     def bounds_need_gram(self) -> bool:
         return any(bound(self.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in self.plan.bounds.values())
 

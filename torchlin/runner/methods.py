@@ -89,9 +89,8 @@ def diverged(job: Job, risk: np.ndarray) -> np.ndarray:
 
 
 def conditioning_warnings(job: Job) -> list[str]:
-    spectrum, n = job.spec.spectrum, job.spec.n
-    top, rank = spectrum.eigenvalue(1), float(min(n, spectrum.d))
-    singular = spectrum.eigenvalue(rank) + spectrum.tail_trace(rank) / n < 1e-14 * top
+    top = job.spec.spectrum.eigenvalue(1)
+    singular = job.spec.spectrum.least_sample_eigenvalue(job.spec.n) < 1e-14 * top
     if job.method != "predict" and singular and abs(job.plan.regularisation) < 1e-12 * top:
         return [
             "The sample is numerically singular and the penalty is below 1e-12·λ₁, so float64 gives no "

@@ -12,7 +12,6 @@ from torchlin.results import Result
 from torchlin.runner.bounds_table import bounds_table, step_column
 from torchlin.runner.evaluate import Curves
 from torchlin.runner.job import Job
-from torchlin.settings import whole
 from torchlin.theory.forms import Filter, Visits
 
 
@@ -24,13 +23,9 @@ def standard_error(values: Array) -> Array:
     return scale * (values / scale).std(0, ddof=1) / np.sqrt(len(values))
 
 
-def is_solver(job: Job) -> bool:
-    return bool(job.method == "train" and job.plan.loop and job.plan.loop.solver)
-
-
 def shown_steps(job: Job, risk: Array) -> int:
     """How many of the steps of `risk` to show. A solver's curve ends where the last trial stops moving."""
-    if not is_solver(job):
+    if not job.is_solver:
         return risk.shape[1]
     moved = np.flatnonzero((risk[:, 1:] != risk[:, :-1]).any(0))
     return int(moved[-1]) + 2 if len(moved) else min(risk.shape[1], 1)
@@ -111,7 +106,7 @@ def result(job: Job, curves: Curves, summary: dict[str, Any]) -> Result:
         who = "The expected risk" if job.method == "predict" else f"{lost} of {trials} trials"
         step = steps[int(np.isnan(mean).argmax())]
         warnings.append(f"{who} diverged, and the mean is null from step {step}. Lower the step size.")
-    best = rows - 1 if is_solver(job) else None if np.isnan(mean).all() else int(np.nanargmin(mean))
+    best = rows - 1 if job.is_solver else None if np.isnan(mean).all() else int(np.nanargmin(mean))
     summary = summary | describe_job(job)
     summary |= {
         "status": "interrupted" if done < len(curves.extremes) else "diverged" if lost else "finished",
@@ -122,11 +117,11 @@ def result(job: Job, curves: Curves, summary: dict[str, Any]) -> Result:
     }
     if ended:
         summary["risk"] |= {"final": mean[-1], "final_se": se[-1]}
-    if best is not None and (ended or not is_solver(job)):
+    if best is not None and (ended or not job.is_solver):
         summary["risk"] |= {
             "best": mean[best],
             "best_se": se[best],
-            "best_step": whole("step", steps[best], 0),
+            "best_step": steps[best],
         }
         summary["bounds_at_best"] = _at(bounds, best, mean[best])
     return Result(strict(summary), pd.DataFrame(table), bounds, {"steps": step_column(steps), "risk": risk})

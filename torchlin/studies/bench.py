@@ -75,12 +75,14 @@ class Bench:
 
     def scores(self, jobs: Sequence[Job], trials: range, path: bool = False) -> list[Score]:
         """With `path`, the jobs differ only in how long they run, ascending, and the last passes all others."""
+        if not jobs:
+            return []
         scores = [Score(warnings=dict.fromkeys(methods.conditioning_warnings(job))) for job in jobs]
         tasks = [_Task(job, [job.last_step], [s]) for job, s in zip(jobs, scores, strict=True)]
-        if path and jobs:
+        if path:
             tasks = [_Task(jobs[-1], [task.steps[0] for task in tasks], scores)]
-        with_gram = bool(jobs) and self.source is not None and trials == self.reported and jobs[0].bounds_need_gram
-        for sample in self._groups(trials, min((job.group_size for job in jobs), default=1)) if jobs else ():
+        with_gram = self.source is not None and trials == self.reported and jobs[0].bounds_need_gram
+        for sample in self._groups(trials, min(job.group_size for job in jobs)):
             for task in tasks:
                 try:
                     if not task.scores[0].refusal:
@@ -98,10 +100,9 @@ class Bench:
         risks, row = np.full((len(task.steps), lanes), np.nan), 0
         variances = np.zeros_like(risks)
         warnings: list[str] = []
-        solver = job.method == "train" and job.plan.loop and job.plan.loop.solver
-        for piece in methods.pieces(job, job.plan_for(extremes[0]), sample, job.steps if solver else task.steps):
+        for piece in methods.pieces(job, job.plan_for(extremes[0]), sample, job.steps if job.is_solver else task.steps):
             new, warnings = piece.columns["risk"], [*warnings, *piece.warnings]
-            if solver:  # Only its last iterate counts, whenever that comes.
+            if job.is_solver:  # Only its last iterate counts, whenever that comes.
                 row, new = 0, new[-1:]
             risks[row : row + len(new)] = new
             variances[row : row + len(new)] = piece.columns.get("variance", 0)

@@ -71,7 +71,7 @@ def setting(row: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def risk_text(row: Mapping[Any, Any]) -> str:
-    return number(row["risk"], row["risk_se"]) if row["status"] == "finished" or row["risk"] >= 0 else row["status"]
+    return number(row["risk"], row["risk_se"]) if row["risk"] >= 0 else row["status"]
 
 
 def setting_text(row: Mapping[Any, Any]) -> str:

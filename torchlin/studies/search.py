@@ -48,9 +48,8 @@ class Search:
         alone, which only grows, exceeds the best risk, or until the estimate interpolates.
         """
         spectrum, n = self.bench.spec.spectrum, self.bench.spec.n
-        rank = float(min(n, spectrum.d))
-        least = (spectrum.eigenvalue(rank) + spectrum.tail_trace(rank) / n) / 100
-        least = max(least, spectrum.eigenvalue(1) * (1e-11 if self.bench.source else 1e-90))
+        least = spectrum.least_sample_eigenvalue(n) / 100
+        least = max(least, float(spectrum.eigenvalue(1)) * (1e-11 if self.bench.source else 1e-90))
         while set(ends := (min(self.scores), max(self.scores))) <= set(self.jobs):
             strengths = [self.jobs[end].plan.regularisation for end in ends]
             side = int(strengths[1] < strengths[0])

@@ -24,39 +24,23 @@ def gram_estimate(spectrum: Spectrum, n: int) -> float:
     return float((spectrum.eigenvalue(1) ** 0.5 + (spectrum.trace / n) ** 0.5) ** 2)
 
 
-def _equation(bands: Bands, n: float, kappa: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """z = κ(1 − Σ mλ/(λ + κ)/n) and its derivative, which is 1 − γ."""
-    share = bands.eigenvalue / (bands.eigenvalue + kappa[..., None])
-    return kappa * (1 - share @ bands.multiplicity / n), 1 - share**2 @ bands.multiplicity / n
-
-
-def _negative_kappa(bands: Bands, n: float, z: float, high: float) -> float:
+def _negative_kappa(bands: Bands, n: float, z: float) -> float:
     """κ on the branch that continues from z > 0. It ends where γ = 1, at the edge of the sample's spectrum."""
     brentq = scipy.optimize.brentq
+    high = 2 * (bands.multiplicity @ bands.eigenvalue / n)
     side = 1 if bands.multiplicity.sum() > n else -1
-    reach = np.log(high if side > 0 else max(bands.eigenvalue.min(), 1e-290) * (1 - 1e-15))
+    reach = float(np.log(high if side > 0 else max(bands.eigenvalue.min(), 1e-290) * (1 - 1e-15)))
 
     def slope(u: float) -> float:
-        return float(_equation(bands, n, np.array(side * np.exp(u)))[1])
+        return float(bands.penalty_of(np.array(side * np.exp(u)), n)[1])
 
     edge = side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
-    limit = float(_equation(bands, n, np.array(edge))[0]) if bands.multiplicity.sum() != n else 0.0
+    limit = float(bands.penalty_of(np.array(edge), n)[0]) if bands.multiplicity.sum() != n else 0.0
     if z <= limit:
         raise SettingError(
             f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
         )
-    return brentq(lambda k: float(_equation(bands, n, np.array(k))[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
-
-
-def _real_kappa(bands: Bands, n: float, z: Array) -> Array:
-    low, high = np.maximum(z, 1e-300), np.maximum(z, 0) + bands.multiplicity @ bands.eigenvalue / n
-    if z[0] < 0:
-        return np.array([_negative_kappa(bands, n, z[0], 2 * high[0])])
-    for _ in range(64):
-        middle = np.sqrt(low) * np.sqrt(high)
-        above = _equation(bands, n, middle)[0] >= z
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return high
+    return brentq(lambda k: float(bands.penalty_of(np.array(k), n)[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
 
 
 def _follow(bands: Bands, n: float, kappa: Array, z: Complex) -> Complex:
@@ -64,7 +48,7 @@ def _follow(bands: Bands, n: float, kappa: Array, z: Complex) -> Complex:
     path, current = np.empty_like(z), kappa.astype(complex)
     for node in range(z.shape[1]):
         for _ in range(200 * bool(z[:, node].imag.any())):
-            value, slope = _equation(bands, n, current)
+            value, slope = bands.penalty_of(current, n)
             step = (z[:, node] - value) / slope
             # The equation is only known to the rounding of κ, which a small slope magnifies.
             settled = np.abs(step) <= np.abs(current) * (1e-9 + 1e-14 / np.abs(slope))
@@ -82,8 +66,8 @@ def _follow(bands: Bands, n: float, kappa: Array, z: Complex) -> Complex:
 def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Array]:
     """Bias, variance per unit of noise, the bias's rounding error, and n(1 − γ) on the real axis."""
     lam, m, energy = bands
-    start = _real_kappa(bands, n, poles.start)
-    room = n * _equation(bands, n, start)[1]
+    start = np.array([_negative_kappa(bands, n, poles.start[0])]) if poles.start[0] < 0 else bands.kappa(poles.start, n)
+    room = n * bands.penalty_of(start, n)[1]
     if room.min() <= 1e-9 * n:  # d = n with no penalty: the expected risk is infinite.
         return *np.full((3, len(poles.c)), np.inf), room
     kappa = _follow(bands, n, start, poles.z)
