@@ -1,0 +1,57 @@
+"""The two promises: a program written against the release gives its numbers, and the release's folders resume."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+import torchlin
+
+HERE = Path(__file__).parent
+INTERRUPTED = HERE.parent / "fixtures/format_1_interrupted"  # Stopped by Ctrl-C under c3298d0, less tb/ and figures.
+
+
+def test_a_released_program_keeps_its_numbers(cli, tmp_path):
+    found = runpy.run_path(str(HERE / "program.py"))["numbers"](tmp_path, lambda words: cli(words).result)
+    for name, wanted in json.loads((HERE / "numbers.json").read_text()).items():
+        assert {key: found[name].get(key) for key in wanted} == approx(wanted, rel=1e-7, abs=0), name
+
+
+def resumed(cli, name):
+    shutil.copytree(INTERRUPTED / name, name)
+    stored = torchlin.load(name)
+    assert stored.summary["status"] == "interrupted"
+    result = cli(f"resume=true out={name}").result
+    assert result.summary["status"] == "finished"
+    return stored, result
+
+
+@pytest.mark.parametrize("name", ["sgd", "multi_epoch_sgd"])
+def test_an_interrupted_run_resumes(cli, name):
+    stored, result = resumed(cli, name)
+    assert 1 < len(stored.curves) < len(result.curves)
+    unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
+    pd.testing.assert_frame_equal(result.curves, unbroken.curves, rtol=1e-10, atol=0)
+
+
+def test_an_interrupted_sweep_resumes(cli):
+    _, result = resumed(cli, "sweep")
+    wanted = [torchlin.run("sgd", "power_law", n=8, trials=2, seed=seed).summary["risk"]["final"] for seed in range(3)]
+    assert result.results["risk"].tolist() == approx(wanted, rel=1e-10)
+
+
+def test_an_interrupted_rates_study_resumes(cli):
+    stored, result = resumed(cli, "rates")
+    assert 0 < len(stored.results) < len(result.results)
+    unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
+    pd.testing.assert_frame_equal(result.results, unbroken.results, rtol=1e-9, atol=0)
+    assert result.summary["exponents"]["gd"]["se"] == approx(unbroken.summary["exponents"]["gd"]["se"])
+
+
+def test_an_interrupted_paper_study_resumes(cli):
+    claim = resumed(cli, "paper")[1].summary["claims"]["theorem_4_2"]
+    assert claim["verdict"] == "reproduced"
