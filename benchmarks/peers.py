@@ -22,13 +22,15 @@ from sklearn.linear_model import RidgeCV, SGDRegressor
 import torchlin
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.data import Sample, draw
+from torchlin.forms.schedules import halving
 from torchlin.optim import HalvingLR
-from torchlin.optim.halving import halving
 from torchlin.problems import Isotropic, PowerLaw, Spike
-from torchlin.runner import methods
-from torchlin.runner.job import Job, Spec
-from torchlin.runner.loop import Diagonal, train
-from torchlin.runner.training import diagonalised
+from torchlin.runner.job import Job
+from torchlin.runner.sampler import Sampler
+from torchlin.runner.spec import Spec
+from torchlin.sampling import methods
+from torchlin.sampling.loop import Diagonal, train
+from torchlin.sampling.training import diagonalised
 
 Line = tuple[str, str, float, float]  # The work, the peer, our cost and the peer's.
 
@@ -52,8 +54,10 @@ def agree(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
 
 def curve(job: Job, sample: Sample, steps: list[int] | None = None) -> tuple[dict[str, np.ndarray], torch.Tensor]:
     """A job's columns by step and lane, and a function for its weights, on a sample that is drawn already."""
-    pieces = list(methods.pieces(job, job.plan, sample, steps or job.steps))
-    return {key: np.concatenate([p.columns[key] for p in pieces]) for key in pieces[0].columns}, pieces[-1].weights
+    segments = list(methods.segments(job.method, job.plan, sample, steps or Sampler(job.spec, [job]).steps(job)))
+    return {key: np.concatenate([p.columns[key] for p in segments]) for key in segments[0].columns}, segments[
+        -1
+    ].weights
 
 
 def plain_loop(sample: Sample, lane: int, lr: float, batches: list[slice], halve: bool) -> list[float]:
@@ -81,8 +85,8 @@ def gd() -> Iterator[Line]:
     literal, stepping = timed(lambda: plain_loop(dense, 0, lr, full, halve=False), 1)
     for mode in "reduced", "streamed":
         job = Job(replace(spec, mode=mode), GD())
-        (columns, _), ours = timed(lambda job=job: curve(job, job.source.draw(0, range(1))), 2)
-        sample = job.source.draw(0, range(1))
+        (columns, _), ours = timed(lambda job=job: curve(job, draw(spec.spectrum, 512, job.spec.mode)), 2)
+        sample = draw(spec.spectrum, 512, job.spec.mode)
         agree(columns["risk"][1:33, 0], literal if mode == "streamed" else plain_loop(sample, 0, lr, full, False))
         yield f"GD's curve on the spike, {mode}", "a dense loop", ours, drawing + stepping * 4096 / 32
         yield (
@@ -166,8 +170,8 @@ def logging() -> Iterator[Line]:
     job = Job(Spec(problem=Spike()), GD())
 
     def bare() -> torch.Tensor:
-        sample = job.source.draw(0, range(8))
-        data, basis = diagonalised(job.plan.loop, sample, may_rotate=True)
+        sample = draw(job.spec.spectrum, 512, "auto", trials=range(8))
+        data, basis = diagonalised(job.plan.loop, sample)
         model = Diagonal(8, 512, torch.device("cpu"))
         for _ in train(model, job.plan.loop.optimizer(model.parameters()), None, [(data.X, data.y[:, None])] * 4096):
             pass

@@ -34,8 +34,8 @@ class Outcome:
 @pytest.fixture
 def undrawn(monkeypatch, request):
     """Figures are built but not drawn, which takes a second each, unless the test is marked `drawn`."""
-    for module in () if request.node.get_closest_marker("drawn") else ("record.run", "studies.base"):
-        monkeypatch.setattr(f"torchlin.{module}.render", lambda *_: bytes(24))
+    if not request.node.get_closest_marker("drawn"):
+        monkeypatch.setattr("torchlin.report.style.render", lambda *_: bytes(24))
 
 
 @pytest.fixture

@@ -2,44 +2,22 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torchlin import algorithms, problems
 from torchlin.algorithms.plan import Algorithm
+from torchlin.config import build_group, preset
 from torchlin.problems.spectrum import Problem
 from torchlin.record.run import record
 from torchlin.results import Result
-from torchlin.runner.job import Job, Spec
-from torchlin.settings import SettingError, choice, known_keys
-from torchlin.theory.bounds import Constants
-
-_ALGORITHMS = {
-    "gd": algorithms.GD,
-    "sgd": algorithms.SGD,
-    "ridge": algorithms.Ridge,
-    "multi_epoch_sgd": algorithms.MultiEpochSGD,
-    "tail_sgd": algorithms.TailSGD,
-    "ols": algorithms.OLS,
-    "pcr": algorithms.PCR,
-    "gradient_flow": algorithms.GradientFlow,
-}
-_PROBLEMS = {
-    "spike": problems.Spike,
-    "power_law": problems.PowerLaw,
-    "exponential": problems.Exponential,
-    "polylog": problems.Polylog,
-    "isotropic": problems.Isotropic,
-}
+from torchlin.runner.job import Job
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError
 
 
-def make_spec(problem: Problem, data: Any, bounds: Any, log: Any, **keys: Any) -> Spec:
-    """From keys that are nested as on the command line."""
-    known_keys("data.", data, ("mode", "design"))
-    known_keys("bounds.", bounds, (constant.name for constant in fields(Constants)))
-    known_keys("log.", log, ("all_until",))
-    return Spec(problem=problem, constants=Constants(**bounds), **data, **log, **keys)
+def _named(group: str, given: Any) -> Any:
+    return build_group(group, preset(group, given)) if isinstance(given, str) else given
 
 
 def run(
@@ -63,16 +41,15 @@ def run(
     the defaults. Nested keys are dictionaries, as in `data={"mode": "dense"}`. Files are written only if
     `out` is given.
     """
-    algo = _ALGORITHMS[choice("algo", algo, _ALGORITHMS)]() if isinstance(algo, str) else algo
-    problem = _PROBLEMS[choice("problem", problem, _PROBLEMS)]() if isinstance(problem, str) else problem
+    algorithm, setting = _named("algo", algo), _named("problem", problem)
     keys = {"n": n, "trials": trials, "seed": seed, "method": method, "device": device, "export": export}
-    spec = make_spec(problem, data or {}, bounds or {}, log or {}, **keys)
+    spec = Spec.from_keys(setting, data or {}, bounds or {}, log or {}, **keys)
     if export and out is None:
         raise SettingError("export=True writes files, and there is no folder. Give out.")
-    config = {"algo": algo, "problem": problem} | {key: getattr(spec, key) for key in keys}
+    config = {"algo": algorithm, "problem": setting} | {key: getattr(spec, key) for key in keys}
     config |= {"data": {"mode": spec.mode, "design": spec.design}, "bounds": asdict(spec.constants)}
     config |= {"log": {"all_until": spec.all_until}, "study": None, "out": out, "resume": False}
-    result = record(Job(spec, algo), config, None if out is None else Path(out).expanduser())
+    result = record(Job(spec, algorithm), config, None if out is None else Path(out).expanduser())
     for warning in result.summary["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return result

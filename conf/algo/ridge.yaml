@@ -1,2 +1,2 @@
 _target_: torchlin.algorithms.Ridge
-penalty: 1e-3 # the paper's λ; it may be 0 or negative
+penalty: 0.001 # the paper's λ; it may be 0 or negative

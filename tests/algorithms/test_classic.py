@@ -17,6 +17,7 @@ from torchlin.problems import PowerLaw, Spike
     [(PowerLaw(), 200, 0.0312, 0.0002, 0.013), (Spike(), 1024, 0.169, 0.005, 0.037)],
 )
 def test_trained_reference_values(problem, steps, mean, error, deviation):
+    """Means and deviations over trials of the prototype that preceded torchlin."""
     risks = torchlin.run(GD(lr=0.25, steps=steps), problem, n=256, trials=32).trials["risk"][:, -1]
     assert risks.mean() == approx(mean, abs=3 * np.hypot(error, deviation / 32**0.5))
     assert risks.std() == approx(deviation, rel=0.35)

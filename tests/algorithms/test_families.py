@@ -9,8 +9,8 @@ from pytest import approx
 
 import torchlin
 from torchlin import SettingError
-from torchlin.algorithms import GD, SGD, MultiEpochSGD, Torch
-from torchlin.data.batches import ORDERS
+from torchlin.algorithms import GD, SGD, MultiEpochSGD, TailSGD, Torch
+from torchlin.forms.batches import ORDERS
 from torchlin.optim import HalvingLR
 from torchlin.problems import PowerLaw
 
@@ -66,6 +66,21 @@ def test_schedules_batches_and_averaging(exported, schedule, factors):
     assert curves["step_sum"].tolist() == approx(np.cumsum([0, *factors]) * 0.2)
     assert curves["samples_seen"].tolist() == np.cumsum([0, *map(len, batches)]).tolist()
     assert curves["epochs"].iloc[-1] == 3
+
+
+@pytest.mark.parametrize("method", ["train", "exact"])
+def test_base_2_halves_log2_n_times(exported, method):
+    rates = [0.1 / 2 ** (s // 4) for s in range(1, 17)]  # N = 16/log₂ 16
+    scheduled = {"scheduler": partial(HalvingLR, total_steps=16, log_base=2), "epochs": 1, "batch_size": 1}
+    algos = [SGD(lr=0.1, log_base=2), TailSGD(lr=0.1, schedule="paper", average_last=0, log_base=2)]
+    algos += [MultiEpochSGD(lr=0.1, epochs=1, log_base=2)]
+    algos += [Torch(optimizer=partial(torch.optim.SGD, lr=0.1), **scheduled)] * (method == "train")
+    for algo in algos:
+        _, (sample,) = exported(algo, PowerLaw(d=9), n=16, method=method)
+        wanted = literal.sgd(sample["X"], sample["y"][:, None], np.arange(16)[:, None], rates)[-1][:, 0]
+        assert literal.error(sample["w"], wanted) < 1e-12
+    with pytest.raises(SettingError, match="Give e or 2"):
+        SGD(log_base=10)
 
 
 def test_orders():

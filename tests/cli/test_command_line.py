@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import torchlin
-from torchlin.api import _ALGORITHMS, _PROBLEMS
-from torchlin.cli.build import build
-from torchlin.cli.mistakes import CONF
+from torchlin.config import CONF, build, names, preset
 
 CUDA = f"device=cuda:{torch.cuda.device_count()}"
 
@@ -108,24 +107,81 @@ def test_an_unwritable_folder(cli):
         assert outcome.code == 1 and "be written" in outcome.err
 
 
+def in_new_process(code, *words):
+    """What it prints, and which heavy libraries it has imported."""
+    report = "print(sorted({'torch', 'matplotlib', 'tensorboard'} & set(sys.modules)))"
+    script = f"import atexit, runpy, sys; atexit.register(lambda: {report}); {code}"
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    return done.stdout + done.stderr, done.stdout.splitlines()[-1]
+
+
+MAIN = "runpy.run_module('torchlin', run_name='__main__')"
+
+
 def test_help_and_typos_need_no_torch():
-    script = (
-        "import atexit, runpy, sys; atexit.register(lambda: print('torch' in sys.modules)); "
-        "runpy.run_module('torchlin', run_name='__main__')"
-    )
     for word, wanted in ("--help", "power_law"), ("algo=gdd", "Did you mean"):
-        done = subprocess.run([sys.executable, "-c", script, word], capture_output=True, text=True)
-        assert wanted in done.stdout + done.stderr and done.stdout.endswith("False\n")
+        printed, imported = in_new_process(MAIN, word)
+        assert wanted in printed and imported == "[]"
 
 
-@pytest.mark.parametrize(("group", "classes"), [("algo", _ALGORITHMS), ("problem", _PROBLEMS)])
-def test_yaml_lists_the_classes_defaults(group, classes):
-    for name, cls in classes.items():
-        node = OmegaConf.load(CONF / group / f"{name}.yaml")
-        parents = [OmegaConf.load(CONF / group / f"{parent}.yaml") for parent in node.pop("defaults", [0])[:-1]]
-        node = OmegaConf.to_container(OmegaConf.merge(*parents, node))
-        assert build(group, node) == cls()
-        assert set(node) == {"_target_", *(field.name for field in dataclasses.fields(cls))}
+def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_path):
+    algos = "'gd', 'sgd', 'ridge', 'ols', 'gradient_flow', torchlin.algorithms.TailSGD(average_last=0)"
+    code = f"import torchlin; [print(torchlin.run(a, method='predict').summary['status']) for a in ({algos})]"
+    printed, imported = in_new_process(code)
+    assert printed.count("finished") == 6 and imported == "[]"
+    for index, keys in enumerate((["algo=sgd"], ["study=compare", "study.algos=[ridge]"])):
+        printed, imported = in_new_process(MAIN, *keys, "method=predict", f"out={tmp_path}/{index}")
+        assert "status: finished" in printed and imported == "['matplotlib', 'tensorboard']"
+
+
+@pytest.mark.parametrize("group", ["algo", "problem"])
+def test_yaml_lists_the_classes_defaults_and_python_reads_it_as_hydra_does(group):
+    for name in names(group):
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            assert preset(group, name) == OmegaConf.to_container(compose(overrides=[f"+{group}={name}"])[group])
+        if name not in ("file", "torch", "adam", "momentum"):
+            built = build(group, preset(group, name))
+            assert built == type(built)()
+            assert set(preset(group, name)) == {"_target_", *(field.name for field in dataclasses.fields(built))}
+
+
+def test_python_knows_every_name_of_the_command_line(cli):
+    assert torchlin.run("momentum", n=6).summary["risk"] == cli("algo=momentum n=6").result.summary["risk"]
+    with pytest.raises(torchlin.SettingError, match=r"problem\.path has no value"):
+        torchlin.run("gd", "file")
+
+
+NEW_STUDY = """
+from dataclasses import dataclass
+from torchlin.report.content import Report
+from torchlin.studies.experiment import Experiment, Row, Unit
+
+@dataclass(frozen=True)
+class TraceRow(Row):
+    n: int
+    trace: float
+
+@dataclass(frozen=True)
+class Traces(Experiment):
+    factor: float
+    reads = ("problem", "n")
+
+    def units(self, spec, makers):
+        return {"trace": Unit(lambda: [TraceRow(spec.n, self.factor * spec.spectrum.trace)], TraceRow)}
+
+    def report(self, spec, rows):
+        return Report("Traces", "", [], {"trace": rows["trace"][0].trace}, "")
+"""
+
+
+def test_a_new_study_is_a_module_and_a_yaml_file(cli):
+    Path("mine/study").mkdir(parents=True)
+    Path("mine/traces.py").write_text(NEW_STUDY)
+    Path("mine/study/traces.yaml").write_text("_target_: traces.Traces\nfactor: 2")
+    keys = "--config-dir mine study=traces problem=isotropic problem.d=auto n=7"
+    study = cli(keys).result
+    assert study.summary["trace"] == 98 and study.results.to_dict("records") == [{"n": 7, "trace": 98}]
+    assert "study=traces would ignore the key trials" in cli(keys, "trials=3").err
 
 
 def test_python_and_the_command_line_share_their_defaults(cli):

@@ -7,7 +7,7 @@ from pytest import approx
 
 import torchlin
 from torchlin.algorithms import GD, OLS, SGD, MultiEpochSGD, Ridge
-from torchlin.data import draw, modes
+from torchlin.data import draw, source
 from torchlin.data.sample import outer
 from torchlin.problems import Exponential, Isotropic, PowerLaw, Spike, Table
 
@@ -83,7 +83,7 @@ def test_reduced_keeps_more_columns_where_merging_would_mislead(problem):
 
 def test_reduced_power_laws_have_4n_columns():
     for r in 0.1, 0.5, 2:
-        assert modes.choose(PowerLaw(r=r).at(512), 512, "auto", "gaussian", "span").width == 4 * 512 + 2
+        assert source.choose(PowerLaw(r=r).at(512), 512, "auto", "gaussian", "span").width == 4 * 512 + 2
 
 
 @pytest.mark.parametrize(("design", "kurtosis"), list(zip(DESIGNS, [3, 1, 1.8], strict=True)))
@@ -97,16 +97,16 @@ def test_designs_and_noise_have_their_moments(design, kurtosis):
 
 @pytest.mark.parametrize("mode", ["streamed", "reduced"])
 def test_one_pass_draws_each_row_once_and_holds_a_few(mode, monkeypatch):
-    drawn, original = [], modes.Source._rows
-    monkeypatch.setattr(modes.Source, "_rows", lambda *a: drawn.append(a[-2:]) or original(*a))
+    drawn, original = [], source.Source._rows
+    monkeypatch.setattr(source.Source, "_rows", lambda *a: drawn.append(a[-2:]) or original(*a))
     risks(SGD(block=32), Spike(d=5000), mode, n=2000, trials=1)
     assert [row for start, stop in drawn for row in range(start, stop)] == list(range(2000))
     assert max(stop - start for start, stop in drawn) <= 32
 
 
 def test_streamed_rows_are_those_of_the_held_sample():
-    source = modes.choose(PowerLaw().at(300), 300, "reduced", "gaussian", "rows")
-    flowing, held = source.draw(3, range(1, 3)), draw(PowerLaw().at(300), 300, "reduced", seed=3, trials=range(1, 3))
+    rows_only = source.choose(PowerLaw().at(300), 300, "reduced", "gaussian", "rows")
+    flowing, held = rows_only.draw(3, range(1, 3)), draw(PowerLaw().at(300), 300, "reduced", seed=3, trials=range(1, 3))
     for rows in slice(0, 7), slice(7, 150), slice(290, 300):
         torch.testing.assert_close(flowing.data.batch(rows), held.data.batch(rows), rtol=1e-13, atol=1e-13)
 

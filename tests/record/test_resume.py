@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchlin
 from torchlin.record.checkpoint import RunCheckpoint
-from torchlin.runner import methods
-from torchlin.studies import compare
+from torchlin.sampling import methods
+from torchlin.studies import tuned as studies
 
 FORGETFUL = """
 import torch
@@ -76,8 +76,8 @@ def test_a_resumed_run_has_the_numbers_of_an_unbroken_one(cli, interrupt, monkey
     partial = torchlin.load(broken.folder)
     assert (broken.code, partial.summary["status"]) == (130, "interrupted")
 
-    states, pieces = [], methods.pieces
-    monkeypatch.setattr(methods, "pieces", lambda *arguments: states.append(arguments[-1]) or pieces(*arguments))
+    states, segments = [], methods.segments
+    monkeypatch.setattr(methods, "segments", lambda *arguments: states.append(arguments[-1]) or segments(*arguments))
     resumed = cli("resume=true trials=2.0", [f"out={broken.folder}"]).result
     assert len(states) == 1 and bool(states[0]) == continues
     unbroken = cli("n=30 trials=2", keys).result
@@ -150,15 +150,15 @@ def test_a_sweep_resumes(cli, interrupt):
 
 
 def test_a_study_resumes(cli, monkeypatch):
-    tuned, tune = [], compare.tune
+    tuned, tune = [], studies.tune
 
-    def tuning(bench, entrant, *arguments):
-        tuned.append(entrant.name)
+    def tuning(evaluator, space, *arguments):
+        tuned.append(space.name)
         if len(tuned) == 2:
             raise KeyboardInterrupt
-        return tune(bench, entrant, *arguments)
+        return tune(evaluator, space, *arguments)
 
-    monkeypatch.setattr(compare, "tune", tuning)
+    monkeypatch.setattr(studies, "tune", tuning)
     assert cli("study=compare n=12 out=study").code == 130
     partial = torchlin.load("study")
     assert partial.summary["status"] == "interrupted" and set(partial.results["algo"]) == {"gd"}
@@ -188,7 +188,9 @@ def test_real_signals(cli, tmp_path, number, status):
 
 def test_a_study_of_a_changed_table_is_not_resumed(cli, monkeypatch):
     Path("table.csv").write_text("eigenvalue,weight\n1,1\n")
-    monkeypatch.setattr("torchlin.studies.base._write", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        "torchlin.record.study_folder.StudyRecorder.finish", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
     assert cli("study=compare study.algos=[ols] problem=file problem.path=table.csv n=4 out=study").code == 130
     Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
     assert "problem has changed" in cli("resume=true out=study").err

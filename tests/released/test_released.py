@@ -1,6 +1,7 @@
 """The two promises: a program written against the release gives its numbers, and the release's folders resume."""
 
 import json
+import math
 import runpy
 import shutil
 from pathlib import Path
@@ -54,4 +55,10 @@ def test_an_interrupted_rates_study_resumes(cli):
 
 def test_an_interrupted_paper_study_resumes(cli):
     claim = resumed(cli, "paper")[1].summary["claims"]["theorem_4_2"]
-    assert claim["verdict"] == "reproduced"
+    assert (claim["verdict"], claim["control"]["verdict"]) == ("reproduced", "contradicted")
+    # The stored units were of base e. By the prototype that preceded torchlin, that crosses between 1e29 and 1e30.
+    crossover = claim["evidence"]["crossover_by_log_base"]
+    assert 1e29 < crossover["natural"] < 1e30
+    # With base 2, SGD's steps sum to n/(2 log₂ n), and its bias meets GD's risk n^-0.2.
+    n = crossover["base_2"]
+    assert math.exp(-(n**0.1) / math.log2(n)) == approx(n**-0.2, rel=0.02, abs=0)

@@ -11,7 +11,8 @@ import numpy as np
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import torchlin
-from torchlin.report.page import Section, page
+from torchlin.report.content import Section
+from torchlin.report.page import page
 from torchlin.report.records import framed
 
 

@@ -1,15 +1,35 @@
 import itertools
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
+from pytest import approx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchlin
-from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, TailSGD, Torch
+from torchlin.algorithms import (
+    GD,
+    OLS,
+    PCR,
+    SGD,
+    Batches,
+    GradientFlow,
+    Knob,
+    Loop,
+    MultiEpochSGD,
+    Plan,
+    Ridge,
+    TailSGD,
+    Torch,
+)
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
-from torchlin.runner import methods
-from torchlin.runner.job import Job, Spec, logged_steps
+from torchlin.runner.curve import logged_steps
+from torchlin.runner.spec import Spec
+from torchlin.sampling import methods
+from torchlin.studies.space import SearchSpace
+from torchlin.studies.tuning import shared_evaluator, tune
 
 
 class Wide:
@@ -101,11 +121,70 @@ class Waits(TorchDispatchMode):
     "algo", [GD(steps=300), SGD(), SGD(block=16), MultiEpochSGD(epochs=2, average_last=0.5), Ridge(penalty=0)]
 )
 def test_training_does_not_read_the_device_at_each_step(algo):
-    job = Job(Spec(problem=PowerLaw(d=400), n=300, trials=2), algo)
-    sample = job.source.draw(0, range(2))
+    spec = Spec(problem=PowerLaw(d=400), n=300)
+    plan, sample = algo.plan(spec.scales()), torchlin.data.draw(spec.spectrum, 300, trials=range(2))
+    steps = list(range(plan.loop.batches.steps + 1))
     with Waits() as waits:
-        pieces = list(methods.pieces(job, job.plan, sample, job.steps))
-    assert waits.count + len(pieces) < job.total / 3
+        segments = list(methods.segments("train", plan, sample, steps))
+    assert waits.count + len(segments) < len(steps) / 3
+
+
+@dataclass(frozen=True)
+class LongerOnLargerSamples:
+    """GD for ⌈time·gram⌉ steps. With `formless`, it can only be trained."""
+
+    time: float = 40
+    formless: bool = False
+    needs = "span"
+
+    def plan(self, scales):
+        plan = GD(lr=0.2, steps=math.ceil(self.time * scales.gram)).plan(scales)
+        return Plan(plan.loop) if self.formless else plan
+
+    def knob(self, scales):
+        return Knob("time", 1, 40, (1, 40), path=True)
+
+
+def separate_runs(time, method):
+    """Each trial's curve, from a plain GD of that trial's length."""
+    X, _ = torchlin.data.draw(PowerLaw(d=20).at(16), 16, trials=range(3)).data.batch()
+    lengths = np.ceil(time * np.linalg.norm(X.numpy(), 2, axis=(1, 2)) ** 2 / 16)
+    runs = (torchlin.run(GD(lr=0.2, steps=t), PowerLaw(d=20), n=16, trials=3, method=method) for t in lengths)
+    return lengths, [run.trials["risk"][trial] for trial, run in enumerate(runs)]
+
+
+@pytest.mark.parametrize("all_until", [3, 1000])
+@pytest.mark.parametrize(("method", "formless"), [("train", True), ("train", False), ("exact", False)])
+def test_a_plan_whose_length_differs_by_trial(method, formless, all_until):
+    lengths, curves = separate_runs(40, method)
+    assert len(set(lengths)) > 1
+    algo, log = LongerOnLargerSamples(formless=formless), {"all_until": all_until}
+    result = torchlin.run(algo, PowerLaw(d=20), n=16, trials=3, method=method, log=log)
+    assert (result.summary["status"], result.summary["warnings"]) == ("finished", [])
+    steps, last = result.trials["steps"], result.curves.iloc[-1]
+    wanted = [curve[np.minimum(steps, len(curve) - 1)] for curve in curves]
+    np.testing.assert_allclose(result.trials["risk"], wanted, rtol=1e-10)
+    assert (last["step"], last["epochs"]) == (max(lengths), approx(lengths.mean()))
+    assert last["step_sum"] == approx(0.2 * lengths.mean())
+
+
+def test_a_study_of_plans_whose_length_differs_by_trial():
+    space = SearchSpace("mine", lambda keys: LongerOnLargerSamples(**keys))
+    rows = tune(shared_evaluator(Spec(problem=PowerLaw(d=20), n=16, trials=3), [space], 2), space, "")
+    for row in rows[0], rows[-1]:
+        _, curves = separate_runs(row.setting["algo.time"], "exact")
+        assert row.risk == approx(np.mean([curve[-1] for curve in curves]), rel=1e-10)
+
+
+def test_gram_read_too_late_is_refused():
+    class Late:
+        needs = "span"
+
+        def plan(self, scales):
+            return Plan(Loop(lambda w: torch.optim.SGD(w, lr=1 / scales.gram), Batches(scales.n, scales.n, 3)))
+
+    with pytest.raises(torchlin.SettingError, match="Read it in plan itself"):
+        torchlin.run(Late(), n=4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torchlin
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.problems import PowerLaw
 from torchlin.studies import exponents
-from torchlin.studies.compare import paired_ratio
+from torchlin.studies.rows import paired_ratio
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -17,6 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
     outcome = cli("study=compare problem=power_law problem.r=2 n=256 trials=32")
     summary, rows = outcome.result.summary, outcome.result.results
+    # Predicted, ridge/GD is 2.07 here.
     assert 1.9 < summary["ratios"]["ridge/gd"]["value"] < 2.3
     assert summary["ratios"]["ridge/gd"]["se"] < 0.05
     for name, cls in {"gd": GD, "ridge": Ridge, "sgd": SGD}.items():
@@ -32,6 +34,7 @@ def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
 
 def test_sgd_beats_gd_on_the_mild_spike(cli):
     summary = cli("study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024").result.summary
+    # Predicted with the largest step, GD/SGD is 3.0242e-5/6.0847e-7 = 50.
     assert 50 < summary["ratios"]["gd/sgd"]["value"] < 65
 
 
@@ -39,6 +42,7 @@ def test_sgd_beats_gd_on_the_mild_spike(cli):
     ("r", "wanted"), [(0.1, [0.286, 0.286, 0.192]), (0.5, [0.667, 0.667, 0.640]), (2, [0.886, 0.799, 0.851])]
 )
 def test_reference_exponents(cli, r, wanted):
+    """From the prototype that preceded torchlin. The corollaries give 2/7, 2/3 and 8/9, and ridge 4/5 at r = 2."""
     found = cli(f"study=rates problem=power_law problem.r={r} method=predict study.n=[1e10,1e12]").result.summary[
         "exponents"
     ]
@@ -106,9 +110,8 @@ def test_standard_errors_match_the_scatter_of_repeats():
     rng, n = np.random.default_rng(0), np.array([10, 100])
     shared = rng.lognormal(0, 0.3, (2000, 1, 40))
     risks = shared * rng.lognormal(0, 0.1, (2000, 2, 40)) * n[:, None] ** -0.5
-    for values, errors in (
-        np.array(each).T for each in ([paired_ratio(*r) for r in risks], [exponents.fit(n, r) for r in risks])
-    ):
+    ratios = [paired_ratio(*(SimpleNamespace(risk=each.mean(), risks=each) for each in pair)) for pair in risks]
+    for values, errors in np.transpose(ratios), np.transpose([exponents.fit(n, r.mean(1), r) for r in risks]):
         assert errors.mean() == approx(values.std(), rel=0.06)
     assert values.mean() == approx(0.5, abs=1e-3)
 
@@ -132,3 +135,12 @@ def test_the_papers_exponent_is_not_shown_for_a_small_d(cli):
     keys = "study=rates problem=power_law problem.d=4 method=predict study.algos=[ridge] study.n=[1e39,1e40]"
     found = cli(keys).result.summary["exponents"]["ridge"]
     assert (found["value"], found["paper"]) == (approx(1, abs=1e-3), None)
+
+
+def test_a_rate_that_natural_logarithms_spoil_names_the_key(cli):
+    keys = "study=rates problem=power_law problem.a=6 problem.r=0.4166667 method=predict study.n=[1e20,1e30]"
+    natural, binary = (cli(keys, f"study.algos=[sgd] +study.set.sgd.log_base={base}") for base in "e2")
+    assert "algo.log_base=2" in natural.err and "log_base" not in binary.err
+    # Corollary 5.3 has N^-5/6, and from 1e20 to 1e30 the logarithm in N costs that 0.015.
+    assert binary.result.summary["exponents"]["sgd"]["value"] == approx(5 / 6 - 0.015, abs=0.002)
+    assert natural.result.summary["exponents"]["sgd"]["value"] < 0.79

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.integrate import quad
 
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, OLS, SGD, GradientFlow, MultiEpochSGD, Ridge
+from torchlin.forms.filters import Descent, decay
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
-from torchlin.theory import contours, predict_sgd
-from torchlin.theory.forms import decay
+from torchlin.theory import predict_sgd
 
 MILD = Spike(alpha=0.25, noise_var=0)
 
@@ -33,15 +34,17 @@ def predicted(algo, problem, n, **keys):
     ],
 )
 def test_spike_table(problem, n, sgd, gd):
+    """From the prototype that preceded torchlin, whose SGD was checked in high-precision arithmetic."""
     assert predicted("sgd", problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
     assert predicted("gd", problem, n)["best"] == approx(gd, rel=1e-3, abs=0)
 
 
 def test_power_law_reference_values():
+    """From the same prototype. Its 0.0312 is a mean of trained trials, and the others are its predictions."""
     assert predicted(Ridge(penalty=0.02), "power_law", 256)["final"] == approx(0.02848636, rel=1e-6)
     assert predicted("sgd", "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
     assert predicted(GD(lr=0.25, steps=200), "power_law", 256)["final"] == approx(0.0312, abs=2e-4)
-    assert predicted("sgd", "power_law", 1e30)["final"] == approx(1.081e-15, rel=0.01, abs=0)
+    assert predicted("sgd", "power_law", 1e30)["final"] == approx(1.0858e-15, rel=1e-4, abs=0)
     assert predicted(GD(steps=1e9), PowerLaw(r=2), 1e30)["best"] == approx(2.625e-27, rel=0.01, abs=0)
 
 
@@ -49,7 +52,7 @@ def test_sgd_at_huge_n_equals_its_limit():
     """At n = 10³⁰ the coordinates decouple, and the sum over them is an integral."""
     n, i = 1e30, np.geomspace(1e-3, 1e30, 200_001)
     lam, N = i**-2, n / math.log(n)
-    v = i**-3 / 1.2020569031595942
+    v = i**-3 / 1.2020569031595942  # ζ(3)
     for stage in range(70):
         h, length = 0.25 / (math.pi**2 / 6) / 2**stage * lam, min(N, n - stage * N)
         head = 0.25 / (math.pi**2 / 6) / 2**stage / np.arange(1.0, 10**5) ** 2
@@ -59,7 +62,49 @@ def test_sgd_at_huge_n_equals_its_limit():
     assert predicted("sgd", "power_law", n)["final"] == approx(limit, rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("n", [10**8, 10**30])
+@pytest.mark.parametrize("ratio", [0.25, 2])
+def test_gd_at_large_n_equals_the_marchenko_pastur_integral(n, ratio):
+    """With Σ = I, the eigenvalues μ of XᵀX/n have that law for d/n = `ratio`, and w* has no direction of its own."""
+    low, high = (1 - ratio**0.5) ** 2, (1 + ratio**0.5) ** 2
+    curves = torchlin.run(GD(lr=0.15, steps=400), Isotropic(d=int(ratio * n)), n=n, method="predict").curves
+
+    def mean(f):  # The weight is √((μ − low)(high − μ)).
+        return quad(lambda mu: f(mu) / (2 * np.pi * ratio * mu), low, high, weight="alg", wvar=(0.5, 0.5))[0]
+
+    for t in 1, 10, 63, 64, 400:
+        bias = mean(lambda mu, t=t: (1 - 0.15 * mu) ** (2 * t)) + max(1 - 1 / ratio, 0)
+        variance = ratio * mean(lambda mu, t=t: (1 - (1 - 0.15 * mu) ** t) ** 2 / mu)
+        found = curves.set_index("step").loc[t]
+        assert (found["bias"], found["variance"]) == approx((bias, variance), rel=1e-6, abs=1e-13)
+
+
+@pytest.mark.parametrize("base", ["e", 2])
+def test_sgd_keeps_its_digits_on_the_spike_at_the_largest_n(base):
+    """There the two bands decouple, and each stage is an exponential."""
+    n, stages = 1e40, math.log(1e40, 2 if base == 2 else math.e)
+    lam, m, v = np.array([n**-0.9, n**-2]), np.array([1, n**2]), np.array([1.0, 0])
+    for stage in range(math.ceil(stages)):
+        h, length = 0.25 / 2**stage * lam, n / stages * min(1, stages - stage)
+        v = v * np.exp(-2 * h * length) - m * h / 2 * np.expm1(-2 * h * length)
+    found = torchlin.run(SGD(log_base=base), "spike", n=n, method="predict", log={"all_until": 0}).summary
+    # The coupling that this leaves out adds the first stage's mean risk to the noise in the flat band.
+    assert v.sum() < found["risk"]["final"] < v[0] + 2 * v[1]
+    assert found["warnings"] == []
+
+
+def test_natural_logarithms_are_named_where_they_spoil_the_bound():
+    with pytest.warns(UserWarning, match=r"algo\.log_base=2"):
+        natural = torchlin.run(SGD(), Isotropic(), n=1e26, method="predict").summary
+    binary = torchlin.run(SGD(log_base=2), Isotropic(), n=1e26, method="predict").summary
+    assert natural["risk"]["final"] == approx(0.25 / 2**59 / 2, rel=1e-6, abs=0)  # The last step's noise, η tr Σ/2.
+    assert natural["bounds"]["sgd_upper"]["risk_ratio"] > 1000 and binary["bounds"]["sgd_upper"]["risk_ratio"] < 1
+    assert binary["bounds"]["sgd_upper"]["value"] == approx(2 * 100 * math.log2(1e26) / 1e26, rel=1e-9, abs=0)
+    assert binary["warnings"] == torchlin.run(SGD(), PowerLaw(), n=1e26, method="predict").summary["warnings"] == []
+
+
 def test_closed_forms():
+    """Gaussian least squares has σ²d/(n − d − 1), and interpolation 1 − n/d + σ²n/(d − n − 1)."""
     assert predicted(OLS(), Isotropic(d=5000, noise_var=2), 20_000)["final"] == approx(2 * 5000 / 14_999, rel=1e-4)
     assert predicted(OLS(), Isotropic(d=20_000, noise_var=2), 5000)["final"] == approx(
         0.75 + 2 * 5000 / 14_999, rel=1e-4
@@ -108,7 +153,7 @@ def test_negative_ridge(problem, penalty):
 
 @pytest.mark.parametrize("t", [1, 63, 64, 100, 128, 400, 1e6, 1e40])
 def test_poles_sum_to_the_residual(t):
-    mu, (_, z, c, error) = np.geomspace(1e-50, 1.2, 3000), contours.descent(np.array([float(t)]), 0.5)
+    mu, (_, z, c, error) = np.geomspace(1e-50, 1.2, 3000), Descent(0.5, t).poles(np.array([float(t)]))
     np.testing.assert_allclose(
         2 * (c * z / (mu[:, None] + z)).sum(1).real, decay(0.5 * mu, t), rtol=1e-8, atol=error[0]
     )
@@ -169,6 +214,7 @@ def test_what_cannot_be_predicted_is_refused(algo, n, cause):
 
 
 def test_underflow_is_refused_rather_than_taken_for_a_smaller_d():
+    # On a^-i, n − Σ λ²/(λ + κ)² tends to 1/log a, and so the variance to n log a − 1.
     with pytest.warns(UserWarning, match="3%"):
         assert predicted(OLS(), Exponential(), 900)["final"] == approx(900 * math.log(2) - 1, rel=1e-3)
     for problem, n in (Exponential(), 1024), (PowerLaw(a=8), 1e40):

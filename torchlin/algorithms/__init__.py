@@ -1,14 +1,28 @@
 """The algorithms, and the parts from which a new one describes itself."""
 
-from torchlin.algorithms.any_torch import Torch
+from typing import TYPE_CHECKING, Any
+
 from torchlin.algorithms.filters import PCR, GradientFlow, SpectralFilter
 from torchlin.algorithms.gd import GD
-from torchlin.algorithms.plan import Knob, Loop, Plan, Scales
+from torchlin.algorithms.plan import Loop, Plan, Scales
 from torchlin.algorithms.ridge import OLS, Ridge
 from torchlin.algorithms.sgd import SGD, MultiEpochSGD, TailSGD
-from torchlin.data.batches import Batches
+from torchlin.forms.batches import Batches
+from torchlin.tuner import Knob
+
+if TYPE_CHECKING:
+    from torchlin.algorithms.any_torch import Torch
 
 __all__ = [
     "GD", "OLS", "PCR", "SGD", "Batches", "GradientFlow", "Knob", "Loop", "MultiEpochSGD", "Plan", "Ridge",
     "Scales", "SpectralFilter", "TailSGD", "Torch",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """`Torch` alone imports torch, and so only once it is asked for."""
+    if name != "Torch":
+        raise AttributeError(f"module 'torchlin.algorithms' has no attribute {name!r}")
+    from torchlin.algorithms.any_torch import Torch
+
+    return Torch

@@ -10,11 +10,12 @@ import torch
 from torch import optim
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
+from torchlin.algorithms.plan import Loop, Plan, Scales, parse_step
 from torchlin.algorithms.sgd import batches
-from torchlin.data.batches import Order
-from torchlin.data.modes import Needs
+from torchlin.forms.batches import Order
+from torchlin.modes import Needs
 from torchlin.settings import SettingError, choice, function, settle
+from torchlin.tuner import Knob
 
 # These update each entry by its own gradient alone, so trials can share one parameter.
 _ROTATING = (optim.SGD, optim.ASGD)

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from torchlin.algorithms.plan import Knob, Plan, Scales
-from torchlin.data.modes import Needs
+from torchlin.algorithms.plan import Plan, Scales
+from torchlin.forms.filters import Filter, Flow, TopComponents
+from torchlin.modes import Needs
+from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError, function, real, whole
-from torchlin.theory import contours
-from torchlin.theory.forms import Filter
+from torchlin.tuner import Knob
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Gain = Callable[["Tensor", float], "Tensor"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +31,8 @@ class PCR:
         whole("algo.components", self.components, low=0)
 
     def plan(self, scales: Scales) -> Plan:
-        def gain(mu: Tensor, k: Tensor) -> Tensor:
-            return (torch.arange(len(mu), device=mu.device) < k) / mu
-
         k = int(min(whole("algo.components", self.components, low=0), scales.n, scales.d))  # There are no more.
-        return Plan(form=Filter(gain, k), regularisation=scales.eigenvalue(k) if k else math.inf)
+        return Plan(form=TopComponents(k), regularisation=scales.eigenvalue(k) if k else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         rank = min(scales.n, scales.d)
@@ -50,15 +51,24 @@ class GradientFlow:
 
     def plan(self, scales: Scales) -> Plan:
         time = float(self.time)
-        form = Filter(
-            lambda mu, t: -torch.expm1(-t.clamp(max=time) * mu) / mu,
-            whole("algo.time", np.ceil(time), low=0),
-            lambda t: contours.flow(np.minimum(t, time)),
-        )
-        return Plan(form=form, regularisation=1 / time if time else math.inf)
+        return Plan(form=Flow(time), regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         return Knob("time", 1 / scales.trace, 4 * scales.n / scales.trace)
+
+
+@dataclass(frozen=True)
+class _UsersFilter(Filter):
+    function: Gain
+    penalty: float
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        import torch  # A user's gain is written for tensors.
+
+        g = torch.as_tensor(self.function(torch.tensor(mu), self.penalty), dtype=torch.float64)
+        if g.shape != mu.shape:
+            raise SettingError(f"algo.gain returned the shape {tuple(g.shape)}. Return one gain for each mu.")
+        return np.tile(g.numpy(force=True), (len(t), 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +78,7 @@ class SpectralFilter:
     `mu` is a tensor of one trial's positive eigenvalues of XXᵀ/n, descending. Studies tune `penalty`.
     """
 
-    gain: str | Callable[[Tensor, float], Tensor]
+    gain: str | Gain
     penalty: float = 1e-3
     needs: ClassVar[Needs] = "span"
 
@@ -77,13 +87,8 @@ class SpectralFilter:
         real("algo.penalty", self.penalty, low=-1e100)
 
     def plan(self, scales: Scales) -> Plan:
-        def gain(mu: Tensor, t: Tensor) -> Tensor:
-            g = torch.as_tensor(function("algo.gain", self.gain, {})(mu.clone(), self.penalty)).to(mu)
-            if g.shape != mu.shape:
-                raise SettingError(f"algo.gain returned the shape {tuple(g.shape)}. Return one gain for each mu.")
-            return g.expand(len(t), -1)
-
-        return Plan(form=Filter(gain), regularisation=self.penalty)
+        form = _UsersFilter(function("algo.gain", self.gain, {}), self.penalty)
+        return Plan(form=form, regularisation=self.penalty)
 
     def knob(self, scales: Scales) -> Knob:
         return Knob("penalty", scales.trace / (4 * scales.n), scales.trace)

@@ -5,21 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-import torch
-from torch import Tensor
-
-from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
-from torchlin.data.batches import Batches
-from torchlin.data.modes import Needs
+from torchlin.algorithms.plan import Deferred, Loop, Plan, Scales, parse_step
+from torchlin.forms.batches import Batches
+from torchlin.forms.filters import Descent
+from torchlin.modes import Needs
 from torchlin.settings import count
-from torchlin.theory import bounds, contours
-from torchlin.theory.forms import Filter
-
-
-def _gain(mu: Tensor, t: Tensor, lr: float) -> Tensor:
-    """(1 − (1 − ημ)^t)/μ."""
-    h = lr * mu
-    return torch.where(h < 1, -torch.expm1(t * torch.log1p(-h)), 1 - (1 - h) ** t) / mu
+from torchlin.theory import bounds
+from torchlin.tuner import Knob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +30,8 @@ class GD:
         lr, steps = scales.step(self.lr), count("algo.steps", self.steps, scales.n, low=0)
         covering = bounds.gd_upper_ridge_type, bounds.gd_lower, bounds.gd_upper_sgd_type
         return Plan(
-            Loop(partial(torch.optim.SGD, lr=lr), Batches(scales.n, scales.n, epochs=steps), lanes=True),
-            Filter(partial(_gain, lr=lr), steps, partial(contours.descent, lr=lr), lr),
+            Loop(Deferred("torch.optim.SGD", {"lr": lr}), Batches(scales.n, scales.n, epochs=steps), lanes=True),
+            Descent(lr, steps),
             {bound.__name__: partial(bound, lr=lr) for bound in covering},
             1 / (lr * steps) if steps else math.inf,
         )

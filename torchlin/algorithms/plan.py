@@ -1,19 +1,23 @@
 """How an algorithm describes itself. It runs nothing, and never sees w*."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
-
-from torchlin.data.batches import Batches
-from torchlin.data.modes import Needs
-from torchlin.settings import SettingError, real
+from torchlin.forms.batches import Batches
+from torchlin.forms.filters import Filter
+from torchlin.forms.visits import Visits
+from torchlin.modes import Needs
+from torchlin.settings import SettingError, locate, real
 from torchlin.theory.bounds import Bound
-from torchlin.theory.forms import Filter, Visits
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.optim import Optimizer
+    from torch.optim.lr_scheduler import LRScheduler
 
 
 @dataclass
@@ -26,18 +30,28 @@ class Scales:
     eigenvalue: Callable[[int], float]  # λᵢ of Σ
     _extremes: tuple[float, float]
     _read: set[str] = field(default_factory=set)
+    _closed: bool = False
+
+    def close(self) -> frozenset[str]:
+        """What has been read. If nothing, no plan will be made for each trial, and so it is too late to read."""
+        self._closed = not self._read
+        return frozenset(self._read)
+
+    def _extreme(self, name: str, index: int) -> float:
+        if self._closed:
+            raise SettingError(f"scales.{name} was read after plan had returned. Read it in plan itself.")
+        self._read.add(name)
+        return self._extremes[index]
 
     @property
     def gram(self) -> float:
         """‖XXᵀ‖/n."""
-        self._read.add("gram")
-        return self._extremes[1]
+        return self._extreme("gram", 1)
 
     @property
     def gram_min(self) -> float:
         """The least eigenvalue of XXᵀ/n on the rows' span."""
-        self._read.add("gram_min")
-        return self._extremes[0]
+        return self._extreme("gram_min", 0)
 
     def step(self, lr: float | str, key: str = "algo.lr") -> float:
         """The size of a step such as 0.1, '0.25/trace' or '1/gram'."""
@@ -53,6 +67,17 @@ def parse_step(key: str, lr: Any) -> tuple[float, str]:
     except ValueError:
         pass
     raise SettingError(f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram.")
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Like a partial of the class `target`, which is imported only when called. So a plan needs no torch."""
+
+    target: str
+    keywords: Mapping[str, Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return locate("algo", self.target)(*arguments, **{**self.keywords, **keywords})
 
 
 @dataclass(frozen=True)
@@ -75,19 +100,6 @@ class Plan:
     form: Filter | Visits | None = None
     bounds: Mapping[str, Bound] = field(default_factory=dict)  # Only those that cover this algorithm.
     regularisation: float = math.nan  # The final estimate's counterpart of ridge's λ.
-
-
-@dataclass(frozen=True)
-class Knob:
-    """The key that a study tunes, on a geometric grid from `low` to `high` that may grow to the limits."""
-
-    key: str
-    low: float
-    high: float
-    limits: tuple[float, float] = (1e-100, 1e100)
-    integer: bool = False
-    also: Sequence[float] = ()  # Values to try in any case.
-    path: bool = False  # Whether the value is the number of steps, so that one curve holds all values.
 
 
 class Algorithm(Protocol):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from torchlin.algorithms.plan import Knob, Loop, Plan, Scales
-from torchlin.data.batches import Batches
-from torchlin.data.modes import Needs
-from torchlin.optim import RidgeCG
+from torchlin.algorithms.plan import Deferred, Loop, Plan, Scales
+from torchlin.forms.batches import Batches
+from torchlin.forms.filters import Tikhonov
+from torchlin.modes import Needs
 from torchlin.settings import SettingError, real
-from torchlin.theory import bounds, contours
-from torchlin.theory.forms import Filter
+from torchlin.theory import bounds
+from torchlin.tuner import Knob
 
 
 def _plan(penalty: float, scales: Scales) -> Plan:
@@ -22,13 +22,10 @@ def _plan(penalty: float, scales: Scales) -> Plan:
             f"Keep it above {-scales.gram_min:.6g}, the tightest limit among these trials."
         )
     rank = int(min(scales.n, scales.d))
-    optimizer = partial(RidgeCG, penalty=penalty, rank=rank, lanes=True)
+    optimizer = Deferred("torchlin.optim.RidgeCG", {"penalty": penalty, "rank": rank, "lanes": True})
     return Plan(
         Loop(optimizer, Batches(scales.n, scales.n, epochs=rank), lanes=True, solver=True, in_span=penalty < 0),
-        Filter(
-            lambda mu, t: (1 / (mu + penalty)).expand(len(t), -1),
-            poles=partial(contours.ridge, penalty=penalty),
-        ),
+        Tikhonov(penalty),
         {bound.__name__: partial(bound, penalty=penalty) for bound in (bounds.ridge_upper, bounds.ridge_lower)},
         penalty,
     )

@@ -6,17 +6,14 @@ from fractions import Fraction
 from functools import partial
 from typing import ClassVar
 
-import torch
-from torch.optim.lr_scheduler import LambdaLR
-
-from torchlin.algorithms.plan import Knob, Loop, Plan, Scales, parse_step
-from torchlin.algorithms.schedules import SCHEDULES, Schedule
-from torchlin.data.batches import ORDERS, Batches, Order
-from torchlin.data.modes import Needs
-from torchlin.optim.halving import HalvingLR, halving
-from torchlin.settings import SettingError, count, function, real, whole
+from torchlin.algorithms.plan import Deferred, Loop, Plan, Scales, parse_step
+from torchlin.forms.batches import ORDERS, Batches, Order
+from torchlin.forms.schedules import SCHEDULES, Halving, LogBase, Schedule, Shape, Stepwise, check_log_base, logarithm
+from torchlin.forms.visits import Visits
+from torchlin.modes import Needs
+from torchlin.settings import SettingError, count, function, real, settle, whole
 from torchlin.theory import bounds
-from torchlin.theory.forms import Visits
+from torchlin.tuner import Knob
 
 
 def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> Batches:
@@ -30,10 +27,12 @@ def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> B
 class _Stochastic:
     lr: float | str = "0.25/trace"
     block: int | None = None
+    log_base: LogBase = "e"
 
     def __post_init__(self) -> None:
         parse_step("algo.lr", self.lr)
         self._block()
+        settle(self, log_base=check_log_base("algo.log_base", self.log_base))
 
     def _block(self) -> int | None:
         return None if self.block is None else whole("algo.block", self.block, high=4096)
@@ -52,12 +51,13 @@ class SGD(_Stochastic):
 
     def plan(self, scales: Scales) -> Plan:
         n, lr, rows = scales.n, scales.step(self.lr), Batches(scales.n, size=1, epochs=1)
-        scheduler = partial(HalvingLR, total_steps=n)
+        base, covering = self.log_base, (bounds.sgd_upper, bounds.sgd_lower)
+        scheduler = Deferred("torchlin.optim.HalvingLR", {"total_steps": n, "log_base": base})
         return Plan(
-            Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, lanes=True, block=self._block()),
-            Visits(rows, lambda step: lr * halving(step, n), monotone=True),
-            {bound.__name__: partial(bound, lr=lr) for bound in (bounds.sgd_upper, bounds.sgd_lower)},
-            math.log(n) / (lr * n),
+            Loop(Deferred("torch.optim.SGD", {"lr": lr}), rows, scheduler, lanes=True, block=self._block()),
+            Visits(rows, lr, Halving(n, base)),
+            {bound.__name__: partial(bound, lr=lr, log_base=base) for bound in covering},
+            logarithm(n, base) / (lr * n),
         )
 
 
@@ -67,7 +67,7 @@ class MultiEpochSGD(_Stochastic):
 
     epochs: int = 5
     order: str | Order = "reshuffle"
-    schedule: str | Schedule = "restart"
+    schedule: str | Shape = "restart"
     batch_size: int | str = 1
     average_last: float = 0.0
 
@@ -84,27 +84,20 @@ class MultiEpochSGD(_Stochastic):
     def needs(self) -> Needs:
         return "rows" if self._batches(10**100).one_pass else "span"
 
+    def _schedule(self, rows: Batches) -> Schedule:
+        found = function("algo.schedule", self.schedule, SCHEDULES)
+        if found in SCHEDULES.values():
+            return found(rows.epochs, rows.per_epoch, self.log_base)
+        return Stepwise(found, rows.steps, rows.per_epoch)
+
     def plan(self, scales: Scales) -> Plan:
         lr, rows = scales.step(self.lr), self._batches(scales.n)
-        schedule, total, per_epoch = (
-            function("algo.schedule", self.schedule, SCHEDULES),
-            rows.steps,
-            rows.per_epoch,
-        )
-
-        def factor(step: int) -> float:
-            value = float(schedule(min(step, total), total, per_epoch)) if total else 1.0
-            if not 0 <= value < math.inf:
-                raise SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
-            return value
-
+        total = rows.steps
         averaged = math.ceil(Fraction(str(self.average_last)) * total)
         after = total - averaged if averaged else None
-        single_restart = self.schedule == "restart" and rows.epochs == 1
-        in_stages = single_restart or self.schedule in ("paper", "constant", "inverse_epoch")
-        form = Visits(rows, lambda step: lr * factor(step), in_stages, after)
-        scheduler = partial(LambdaLR, lr_lambda=lambda done: factor(done + 1))
-        loop = Loop(partial(torch.optim.SGD, lr=lr), rows, scheduler, after, lanes=True, block=self._block())
+        form = Visits(rows, lr, self._schedule(rows), after)
+        scheduler = Deferred("torch.optim.lr_scheduler.LambdaLR", {"lr_lambda": lambda done: form.factor(done + 1)})
+        loop = Loop(Deferred("torch.optim.SGD", {"lr": lr}), rows, scheduler, after, lanes=True, block=self._block())
         # The steps' sum, by the midpoint rule if there are many.
         points = min(total, 4096)
         time = sum(form.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
@@ -116,5 +109,5 @@ class TailSGD(MultiEpochSGD):
     """One pass with a constant step, averaged over its second half."""
 
     epochs: int = 1
-    schedule: str | Schedule = "constant"
+    schedule: str | Shape = "constant"
     average_last: float = 0.5

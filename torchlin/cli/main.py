@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
-from hydra._internal.utils import get_args_parser
+from hydra._internal.utils import get_args_parser  # Hydra has no public way to tell its flags from overrides.
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli import mistakes, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
+from torchlin.config import CONF
 from torchlin.settings import SettingError
 
 
@@ -26,7 +27,7 @@ def _settings(config: DictConfig) -> dict[str, Any]:
     """The job's config as plain values, with what a replay needs to know of the command."""
     context = HydraConfig.get()
     settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-    mistakes.check_keys(settings, context.overrides.task)
+    mistakes.check_keys(settings)
     if context.run.dir != ".":
         raise SettingError("hydra.run.dir would be ignored. Give the folder as out=FOLDER.")
     study = settings["study"]
@@ -57,7 +58,7 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
     task.execute(settings, resuming)
 
 
-@hydra.main(config_path=str(mistakes.CONF), config_name="config", version_base="1.3")
+@hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
 def _job(config: DictConfig) -> None:
     if HydraConfig.get().mode != RunMode.MULTIRUN:
         try:

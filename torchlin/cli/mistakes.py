@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from torchlin.config import CONF, preset
 from torchlin.settings import SettingError, choice, flag, known_keys, suggest
 
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
 GROUPS = ("algo", "problem", "study")
 
 
@@ -49,7 +48,7 @@ def named_files(folder: Path) -> list[Path]:
     return [path for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")) if path.stem in words]
 
 
-def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
+def check_keys(settings: Mapping[str, Any]) -> None:
     """Refuse `+lr=0.1` and the like, which Hydra accepts and nothing would read."""
     known = [*GROUPS, *_yaml(CONF / "config.yaml")]
     known_keys("", settings, known)
@@ -62,19 +61,13 @@ def check_keys(settings: Mapping[str, Any], overrides: Iterable[str]) -> None:
         settings["study"] = None  # type: ignore[index]
         return
     known_keys("study.", settings["study"], settings["study"] if isinstance(settings["study"], dict) else ())
-    name = str(settings["study"].get("_target_")).rpartition(".")[2].lower()
-    unused = {"compare": ("algo", "export", "log"), "rates": ("algo", "export", "log", "n")}.get(name)
-    default_algo = yaml.safe_load((CONF / "algo/gd.yaml").read_text(encoding="utf-8"))
-    for key in [*map(key_of, overrides), *["algo"] * (settings["algo"] != default_algo)]:
-        group = key.partition(".")[0]
-        used = group not in unused if unused else group in ("study", "out", "resume", *["seed"] * (name == "paper"))
-        if not used and group in known:
-            remedies = {
-                "algo": "Use study.algos=[...] and +study.set.<algo>.<key>=",
-                "n": "Use study.n=[...]",
-            }
-            remedy = remedies.get(group, "Leave it out") if unused else "Leave it out"
-            raise SettingError(f"study={name} would ignore the key {key}. {remedy}.")
+
+
+def given_keys(settings: Mapping[str, Any]) -> list[str]:
+    """The keys outside `study` that the user has set, which a study must read or refuse."""
+    keys = [*map(key_of, settings["command"]["overrides"]), *["algo"] * (settings["algo"] != preset("algo", "gd"))]
+    groups = {"algo", "problem", *_yaml(CONF / "config.yaml")} - {"out", "resume"}
+    return [key for key in keys if key.partition(".")[0] in groups]
 
 
 def check_config_dir(folder: Path) -> None:
@@ -116,14 +109,12 @@ def _unknown_key(key: str) -> str:
     if name is None:
         return f"The key {key} needs a study. Add one such as study=compare."
     path = CONF / group / f"{name}.yaml"
-    keys: list[str] = []
     if "," in name:
         return f"Not every one of {group}={name} has the key {key}. Sweep them apart."
     if not path.exists():
         return f"{group}={name} has no key {key}. See its keys with {group}={name} --help."
-    for parent in yaml.safe_load(path.read_text(encoding="utf-8")).get("defaults", ["_self_"]):
-        keys += _dotted(_yaml(path if parent == "_self_" else path.with_stem(parent)), f"{group}.")
-    return f"{group}={name} has no key {key}. {suggest(key, dict.fromkeys(keys))}"
+    keys = [key for key in _dotted(preset(group, name), f"{group}.") if key != f"{group}._target_"]
+    return f"{group}={name} has no key {key}. {suggest(key, keys)}"
 
 
 def explain(error: Exception) -> str | None:

@@ -39,12 +39,19 @@ def _summary(config: DictConfig) -> dict[str, Any]:
     }
 
 
+def _keeps(now: Any, saved: Any) -> bool:
+    """Whether a config has all that it had. A later release may have added keys, whose defaults change nothing."""
+    if isinstance(now, Mapping) and isinstance(saved, Mapping):
+        return all(key in now and _keeps(now[key], value) for key, value in saved.items())
+    return bool(now == saved)
+
+
 def _claim(config: DictConfig) -> Folder:
     path, summary, resuming = Path(config.hydra.sweep.dir), _summary(config), config.resume is True
     if resuming:  # Jobs that had not started are composed from the files again.
         saved = read_summary(path)
         now, then = ({**each["config"], "command": None, **each["sources"]} for each in (summary, saved))
-        if changed := [key for key in then if now.get(key) != then[key]]:
+        if changed := [key for key in then if not _keeps(now.get(key), then[key])]:
             raise SettingError(f"{changed[0]} has changed since the sweep was started. Restore it, or start again.")
     elif used := [job.name for job in path.glob("[0-9]*") if job.name.isdigit()]:
         raise SettingError(f"out={path} already holds {min(used)}/. Choose another folder, or use resume=true.")

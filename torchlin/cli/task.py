@@ -6,21 +6,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchlin.api import make_spec
-from torchlin.cli.build import build_algorithm, build_group
+from torchlin.cli.mistakes import given_keys
 from torchlin.cli.resume import hint
+from torchlin.config import build_algorithm, build_group
 from torchlin.record.run import record
+from torchlin.record.study import conduct
 from torchlin.report.tables import run_table, where
 from torchlin.runner.job import Job
+from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
+from torchlin.studies.experiment import Experiment
 
 _KEYS = ("n", "trials", "seed", "method", "device", "export")
 
 
+def _experiment(settings: dict[str, Any]) -> Experiment:
+    experiment = build_group("study", settings["study"])
+    if not isinstance(experiment, Experiment):
+        raise SettingError(f"study._target_={settings['study']['_target_']} is not a study. Subclass Experiment.")
+    experiment.refuse_unread(given_keys(settings))
+    return experiment
+
+
 def execute(settings: dict[str, Any], resuming: bool) -> None:
     out = Path(str(settings["out"])).expanduser()
+    experiment = _experiment(settings) if settings["study"] else None
     problem = build_group("problem", settings["problem"])
-    spec = make_spec(
+    spec = Spec.from_keys(
         problem,
         settings["data"],
         settings["bounds"],
@@ -29,11 +41,10 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
     )
     settings = settings | {key: getattr(spec, key) for key in _KEYS}
     try:
-        if settings["study"]:
-            from torchlin.studies.base import conduct
-
+        if experiment:
             makers = {name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()}
-            summary, text = conduct(build_group("study", settings["study"]), spec, makers, settings, out, resuming)
+            summary, report = conduct(experiment, spec, makers, settings, out, resuming)
+            text = f"{report.text}\n\nreport: {out / 'report.html'}"
         else:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from torchlin.data.streams import Stream, entries, generator
 from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.streams import Stream, entries, generator
 
 TILE_WIDTH = 4096
 

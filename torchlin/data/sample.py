@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,33 +13,34 @@ from torch import Tensor
 class Data(Protocol):
     """All that an algorithm sees. Trials lie side by side as lanes."""
 
-    def batch(self, rows: slice | Tensor = ...) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: slice | Tensor | np.ndarray = ...) -> tuple[Tensor, Tensor]:
         """X (lanes, rows, columns) and y (lanes, rows), for a slice or for indices (lanes, rows)."""
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredRows:
     X: Tensor
     y: Tensor
 
-    def batch(self, rows: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: slice | Tensor | np.ndarray = slice(None)) -> tuple[Tensor, Tensor]:
         if isinstance(rows, slice):
             return self.X[:, rows], self.y[:, rows]
         lanes = torch.arange(len(self.y), device=self.y.device)[:, None]
+        rows = torch.as_tensor(rows, device=self.y.device)
         return self.X[lanes, rows], self.y[lanes, rows]
 
 
 @dataclass
-class Flowing:
+class StreamedRows:
     """Rows drawn when they are asked for. Only the tiles of the latest request are in memory."""
 
-    draw: Callable[[int, int], Held]
+    draw: Callable[[int, int], StoredRows]
     n: int
     tile_height: int
     _start: int = 0
-    _tiles: Held | None = None
+    _tiles: StoredRows | None = None
 
-    def batch(self, rows: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: slice | Tensor | np.ndarray = slice(None)) -> tuple[Tensor, Tensor]:
         if not isinstance(rows, slice):
             raise TypeError("Streamed rows come in order. An algorithm that picks rows needs 'span'.")
         start, stop, _ = rows.indices(self.n)
@@ -75,6 +77,7 @@ class Sample:
     floor: float  # The energy that no column carries.
     cross: Tensor | None = None  # Σw* in folded columns, which don't contain w*: (lanes, columns).
     cache: dict[str, Any] = field(default_factory=dict)  # Factorisations, shared by all algorithms.
+    mode: str = "dense"
 
     def risk(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
         """The excess risk ‖w − w*‖²_Σ of weights (…, lanes, columns), or of one lane's (…, columns)."""
@@ -92,3 +95,9 @@ class Sample:
     def eigen(self) -> tuple[Tensor, Tensor]:
         """The eigenvalues of `gram`, ascending, and its eigenvectors."""
         return torch.linalg.eigh(self.gram)
+
+    def extremes(self) -> np.ndarray:
+        """The least and the largest eigenvalue of XXᵀ/n on the rows' span: (lanes, 2)."""
+        mu = self.eigen[0]
+        least = torch.where(mu[:, 0] > mu[:, -1] * torch.finfo(mu.dtype).eps * mu.shape[1], mu[:, 0], 0)
+        return torch.stack([least, mu[:, -1].clamp(min=1e-200)], dim=1).cpu().numpy()

@@ -1,1 +1,1 @@
-"""A run in its folder: logs, checkpoints and files, around the runner."""
+"""A run or a study from its start to its end: progress, and in a folder its logs, checkpoints and files."""

@@ -1,22 +1,19 @@
-"""checkpoint.pt, which holds tensors and plain values only, and so loads without running code."""
+"""A run's checkpoint, which holds tensors and plain values only, and so loads without running code."""
 
 import io
 import pickle
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 
+from torchlin.caveats import Caveat, Kind
 from torchlin.folder import FORMAT, Folder
-from torchlin.problems import Spectrum
-from torchlin.runner.evaluate import Curves, Tick
-from torchlin.runner.job import Job
+from torchlin.record.fingerprint import fingerprint, require_same_problem
+from torchlin.runner.tally import State, Tally, Tick
 from torchlin.settings import SettingError
 
-NAME = "checkpoint.pt"
 PAUSE = 1.0  # Seconds between checkpoints, at least.
 
 
@@ -26,69 +23,48 @@ def _serialised(content: Any) -> io.BytesIO:
     return buffer
 
 
-def write(folder: Folder, content: Mapping[str, Any]) -> None:
-    folder.write(NAME, _serialised({"format": FORMAT, **content}), listed=False)
-
-
-def read(folder: Folder) -> dict[str, Any] | None:
-    path = folder.path / NAME
-    if not path.exists():
-        return None
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # Damage shows as any of a dozen kinds.
-        raise SettingError(
-            f"{path} is damaged, or holds more than data ({type(error).__name__}). Delete it to start again."
-        ) from None
-
-
-def fingerprint(spectrum: Spectrum) -> list[float]:
-    """What would differ if the problem's table or code had been edited since the checkpoint."""
-    lam, m, energy = spectrum.bands()
-    return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, spectrum.noise_var)]
-
-
-def require_same_problem(folder: Folder, saved: list[float], now: list[float]) -> None:
-    if not np.allclose(saved, now, rtol=1e-12, atol=0):
-        raise SettingError(f"The problem has changed since {folder.path} was started. Restore it, or start again.")
-
-
 class RunCheckpoint:
     """Saves every second or so, and less often if saving would take over 3% of the time."""
 
-    def __init__(self, folder: Folder, job: Job) -> None:
-        self.folder, self.fingerprint, self.due = folder, [*fingerprint(job.spec.spectrum), len(job.steps)], 0.0
+    def __init__(self, folder: Folder, name: str, tally: Tally) -> None:
+        self.folder, self.name, self.tally, self.due = folder, name, tally, 0.0
+        self.fingerprint = [*fingerprint(tally.job.spec.spectrum), len(tally.steps)]
 
-    def restore(self, curves: Curves) -> dict[str, Any] | None:
-        """Put the saved curves in place, and return the method's state."""
-        if not (saved := read(self.folder)):
+    def restore(self) -> State | None:
+        """Put the saved tally in place, and return the method's state."""
+        tally, path = self.tally, self.folder.path / self.name
+        if not path.exists():
             return None
-        require_same_problem(self.folder, saved["fingerprint"], self.fingerprint)
-        curves.columns = {name: column.numpy() for name, column in saved["columns"].items()}
-        curves.extremes, curves.position, curves.warnings = (
-            saved["extremes"].numpy(),
-            saved["position"],
-            saved["warnings"],
-        )
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:  # Damage shows as any of a dozen kinds.
+            raise SettingError(
+                f"{path} is damaged, or holds more than data ({type(error).__name__}). Delete it to start again."
+            ) from None
+        require_same_problem(self.folder.path, saved["fingerprint"], self.fingerprint)
+        tally.columns = {name: column.numpy() for name, column in saved["columns"].items()}
+        tally.extremes[:], tally.position = saved["extremes"].numpy(), saved["position"]
+        tally.caveats = [Caveat(Kind.OTHER, text) for text in saved["warnings"]]  # A run only prints them.
         with suppress(pickle.UnpicklingError):  # A state that is more than data: its group starts again.
             return torch.load(io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True)
         return None
 
-    def save(self, curves: Curves, tick: Tick) -> None:
-        started = time.monotonic()
-        if started < self.due or not (tick.complete or tick.piece.state):
+    def save(self, tick: Tick) -> None:
+        tally, started, complete = self.tally, time.monotonic(), tick.share == 1
+        if started < self.due or not (complete or tick.segment.state):
             return
         state = _serialised(None)
-        if not tick.complete and tick.piece.state:
+        if not complete and tick.segment.state:
             with suppress(pickle.PicklingError, AttributeError, TypeError):
-                state = _serialised(tick.piece.state())
+                state = _serialised(tick.segment.state())
         content = {
+            "format": FORMAT,
             "fingerprint": self.fingerprint,
-            "columns": {name: torch.from_numpy(column) for name, column in curves.columns.items()},
-            "extremes": torch.from_numpy(curves.extremes),
-            "position": curves.position,
-            "warnings": curves.warnings,
+            "columns": {name: torch.from_numpy(column) for name, column in tally.columns.items()},
+            "extremes": torch.from_numpy(tally.extremes),
+            "position": tally.position,
+            "warnings": [caveat.text for caveat in tally.caveats],
             "state": torch.frombuffer(state.getbuffer(), dtype=torch.uint8),
         }
-        write(self.folder, content)
+        self.folder.write(self.name, _serialised(content), listed=False)
         self.due = time.monotonic() + max(PAUSE, 30 * (time.monotonic() - started))

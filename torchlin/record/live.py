@@ -1,14 +1,13 @@
-"""The mean risk and the bounds in TensorBoard, while the last group of trials runs."""
+"""A run's mean risk and its bounds in TensorBoard, as the curve grows."""
 
-import time
+from collections.abc import Sequence
 
 import numpy as np
 
 from torchlin.report.board import Board
 from torchlin.runner.bounds_table import bound_columns
-from torchlin.runner.evaluate import Curves
-from torchlin.runner.job import Job
-from torchlin.runner.outcome import shown_steps
+from torchlin.runner.curve import Curve
+from torchlin.theory.bounds import Instance
 
 _TAGS = {
     "risk": "excess_risk",
@@ -20,30 +19,18 @@ _TAGS = {
 
 
 class Live:
-    def __init__(self, board: Board, job: Job) -> None:
-        self.board, self.job, self.logged, self.due = board, job, 0, 0.0
+    def __init__(self, board: Board, at: Instance, steps: Sequence[int]) -> None:
+        self.board, self.at, self.steps, self.logged = board, at, steps, 0
         self.bounds: dict[str, np.ndarray] | None = None
 
-    def follow(self, curves: Curves, rows: int) -> None:
-        """Log the new steps among the first `rows`, at most twice a second."""
-        if time.monotonic() >= self.due:
-            self.flush(curves, len(curves.extremes), rows)
-            self.due = time.monotonic() + 0.5
-
-    def flush(self, curves: Curves, trials: int, rows: int) -> None:
-        """Log the mean of the first `trials` up to there."""
-        job = self.job
+    def log(self, curve: Curve) -> None:
+        """The steps that are new since the last call."""
         if self.bounds is None:
-            self.bounds = {
-                name: bound_columns(job, name, curves.extremes[:trials], job.steps)["value"] for name in job.plan.bounds
-            }
-        new = slice(self.logged, max(self.logged, shown_steps(job, curves.columns["risk"][:trials, :rows])))
-        steps, self.logged = job.steps[new], new.stop
-        means = {
-            tag: curves.columns[name][:trials, new].mean(0).tolist()
-            for name, tag in _TAGS.items()
-            if name in curves.columns
-        }
-        self.board.scalars("risk", steps, means, job.steps[-1])
+            names = curve.plans[0].plan.bounds
+            self.bounds = {name: bound_columns(self.at, curve.plans, name, self.steps)["value"] for name in names}
+        new = slice(self.logged, max(self.logged, len(curve.steps)))
+        steps, self.logged = self.steps[new], new.stop
+        means = {tag: curve.mean[name][new].tolist() for name, tag in _TAGS.items() if name in curve.mean}
+        self.board.scalars("risk", steps, means, self.steps[-1])
         for name, values in self.bounds.items():
-            self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, job.steps[-1])
+            self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, self.steps[-1])

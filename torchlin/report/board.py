@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
-from torch.utils.tensorboard import summary as summaries
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.text.summary_v2 import text_pb
 
 from torchlin.report.records import framed
 
@@ -62,7 +63,7 @@ class Board:
         self._summary(run, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def text(self, run: str, tag: str, words: str) -> None:
-        self._summary(run, summaries.text(tag, words))
+        self._summary(run, text_pb(f"{tag}/text_summary", words))
 
     def settings(self, run: str, config: Mapping[str, Any], metrics: Sequence[str]) -> None:
         """Every run logs the same keys, or the HParams tab would leave it out."""
@@ -75,4 +76,5 @@ class Board:
             values[key] = float(value) if key in ("n", "trials", "seed") and value is not None else str(value)
         for group in ("algo", "problem"):
             values[f"{group} settings"] = json.dumps({k: v for k, v in config[group].items() if k != "_target_"})
-        self._summary(run, *summaries.hparams(values, dict.fromkeys(metrics, 0.0)))
+        columns = hparams.hparams_config_pb(list(map(hparams.HParam, values)), list(map(hparams.Metric, metrics)))
+        self._summary(run, columns, hparams.hparams_pb(values, trial_id=str(self.path.parent)))

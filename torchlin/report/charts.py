@@ -1,36 +1,14 @@
-"""Figures that studies describe as data."""
+"""Drawing the figures that studies describe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torchlin.report.content import Panel
 from torchlin.report.style import COLOURS, MARKERS, new_figure, positive, text
-
-
-@dataclass(frozen=True)
-class Series:
-    label: str | None
-    x: Any
-    y: Any
-    colour: int = 0  # An index into the palette, which also picks the marker.
-    line: str = "-"  # Matplotlib's line style, or "" for points alone.
-    marker: bool | str = True
-    se: Any = None
-    size: float = 4.5
-
-
-@dataclass(frozen=True)
-class Panel:
-    xlabel: str
-    ylabel: str
-    series: Sequence[Series]
-    title: str = ""
-    log: tuple[bool, bool] = (True, True)
-    levels: Sequence[tuple[str, float, int]] = field(default_factory=list)  # (label, y, colour)
 
 
 def _draw(axes: Axes, panel: Panel) -> None:

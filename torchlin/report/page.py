@@ -3,29 +3,12 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from jinja2 import Environment
 from markupsafe import Markup, escape
 
-from torchlin.report.charts import Panel
-
-
-@dataclass(frozen=True)
-class Section:
-    """In `claim`, `rule` and `finding`, x^{a} and x_{a} are set as powers and indices. The rest is plain text."""
-
-    id: str
-    title: str
-    claim: str = ""
-    rule: str = ""
-    finding: str = ""
-    verdict: str = ""
-    notes: Sequence[str] = ()
-    figures: Mapping[str, Sequence[Panel]] = field(default_factory=dict)  # By file name.
-    table: Sequence[Sequence[str]] = ()  # The header first.
-    command: str = ""
+from torchlin.report.content import Section
 
 
 def _formula(text: str) -> Markup:

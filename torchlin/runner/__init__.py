@@ -1,1 +1,1 @@
-"""One problem, one algorithm and one method, to curves."""
+"""Evaluating: an algorithm, a problem and n to risk, for runs and studies alike."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from torchlin.problems.spectrum import Array
-from torchlin.runner.job import Job
-from torchlin.theory.bounds import SLACK
+from torchlin.runner.curve import Curve
+from torchlin.runner.job import Resolved
+from torchlin.theory.bounds import SLACK, Instance
 
-COLUMNS = ["bound", "step", "value", "applies", "reason"]
-COLUMNS += ["head_bias", "tail_bias", "effective_variance", "variance", "k_star", "l_star", "D", "D1"]
+TERMS = ["head_bias", "tail_bias", "effective_variance", "variance"]
+COLUMNS = ["bound", "step", "value", "applies", "reason", *TERMS, "k_star", "l_star", "D", "D1"]
 
 
 def step_column(steps: Sequence[int]) -> np.ndarray:
@@ -18,19 +18,18 @@ def step_column(steps: Sequence[int]) -> np.ndarray:
 
 
 def bound_columns(
-    job: Job, name: str, extremes: Array, steps: Sequence[int], ended: bool = True
+    at: Instance, plans: Sequence[Resolved], name: str, steps: Sequence[int], ended: bool = True
 ) -> dict[str, np.ndarray]:
-    """Where a /gram step differs by trial, the numbers are the means of the trials'."""
-    t, instance = np.array(steps, dtype=float), job.spec.instance
-    shares = np.split(extremes, len(extremes)) if "gram" in job.reads else [extremes]
+    """Where the plans differ by trial, the numbers are the means of the trials'."""
+    t = np.array(steps, dtype=float)
     numbers: dict[str, np.ndarray] = {}
     violations: dict[str, np.ndarray] = {}
-    for share in shares:
-        terms = (job.plan_for(share[0]) if "gram" in job.reads else job.plan).bounds[name](instance, t)
+    for plan, last_step, gram in plans:
+        terms = plan.bounds[name](at, np.minimum(t, float(last_step)))
         for key, value in ({"value": terms.value} | terms.terms | terms.indices).items():
-            numbers[key] = numbers.get(key, 0) + value / len(shares)
+            numbers[key] = numbers.get(key, 0) + value / len(plans)
         found = terms.violations | {
-            "η > n/‖XXᵀ‖": (share[:, 1] > SLACK * terms.gram_limit).any(),
+            "η > n/‖XXᵀ‖": gram > SLACK * terms.gram_limit,
             "not the last iterate": terms.last_only & ((t < t[-1]) | (not ended)),
         }
         for reason, where in found.items():
@@ -41,10 +40,11 @@ def bound_columns(
     return numbers | {"applies": reasons == "", "reason": np.where(reasons == "", None, reasons)}  # type: ignore[call-overload]
 
 
-def bounds_table(job: Job, extremes: Array, steps: Sequence[int], ended: bool = True) -> pd.DataFrame:
+def bounds_table(at: Instance, curve: Curve) -> pd.DataFrame:
     """One row for each bound and step."""
+    steps = {"step": step_column(curve.steps)}
     tables = [
-        pd.DataFrame({"bound": name, "step": step_column(steps)} | bound_columns(job, name, extremes, steps, ended))
-        for name in job.plan.bounds
+        pd.DataFrame({"bound": name} | steps | bound_columns(at, curve.plans, name, curve.steps, curve.ended))
+        for name in curve.plans[0].plan.bounds
     ]
     return (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=COLUMNS)

@@ -1,23 +1,23 @@
 """study=collect: one table and figure from the runs under a folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
 from torchlin.folder import COMPLETE
-from torchlin.report.board import Board
-from torchlin.report.charts import Panel, Series
-from torchlin.report.page import Section
+from torchlin.report.content import Panel, Report, Section, Series, Trace
 from torchlin.report.runs import FIELDS, find_runs
 from torchlin.report.tables import aligned, number
 from torchlin.results import Result, load
-from torchlin.runner.job import Spec
+from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
-from torchlin.studies.base import Maker, Report, Row, Unit
+from torchlin.studies.experiment import Experiment, Maker, Row, Rows, Unit
 
+Line = dict[Any, Any]  # A run's FIELDS, and whatever keys its config has.
 MAX_CURVES = 24
 
 
@@ -26,7 +26,7 @@ def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
     return " ".join(f"{key}={f'{v:g}' if isinstance(v, int | float) else v}" for key, v in shown.items())
 
 
-def _by_algorithm(run: Row) -> list[Row]:
+def _by_algorithm(run: Line) -> list[Line]:
     """A comparison counts as one run of each of its algorithms, as tuned."""
     algos = [key[5:-5] for key in run if key.startswith("best.") and key.endswith(".risk") and pd.notna(run[key])]
     own = {key: value for key, value in run.items() if not key.startswith("best.")}
@@ -97,7 +97,7 @@ def _curves(runs: pd.DataFrame, keys: list[str]) -> Panel:
     return Panel("step", "excess risk", series, f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else "")
 
 
-def _checked(run: Row) -> Row:
+def _checked(run: Line) -> Line:
     """A run whose files are damaged is listed as failed."""
     try:
         load(run["folder"])
@@ -106,22 +106,36 @@ def _checked(run: Row) -> Row:
     return run
 
 
+@dataclass(frozen=True)
+class RunRow(Row):
+    line: Line
+
+    def columns(self) -> Line:
+        return self.line
+
+
+def _listed(runs: pd.DataFrame) -> list[RunRow]:
+    return [RunRow(line) for run in runs.to_dict("records") for line in _by_algorithm(_checked(run))]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Collect:
+class Collect(Experiment):
     path: str
-    jobs: ClassVar[int] = 1
+    reads: ClassVar = ()
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         runs = find_runs(Path(str(self.path)).expanduser())
         if runs.empty:
             raise SettingError(f"study.path={self.path} holds no runs. Give the folder of a sweep.")
-        return {"runs": lambda: [row for run in runs.to_dict("records") for row in _by_algorithm(_checked(run))]}
+        return {"every run": Unit(partial(_listed, runs), RunRow)}
 
-    def log(self, board: Board, rows: list[Row]) -> None:
-        board.scalars("runs", range(len(rows)), {"last_risk_by_run": pd.DataFrame(rows)["risk"].astype(float)})
+    def traces(self, unit: str, rows: Sequence[RunRow]) -> Iterator[Trace]:
+        yield Trace(
+            "runs", "last_risk_by_run", range(len(rows)), self.table({unit: rows})["risk"].astype(float).tolist()
+        )
 
-    def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
-        rows = rows.astype({"risk": float, "risk_se": float})
+    def report(self, spec: Spec, units: Rows) -> Report:
+        rows = self.table(units).astype({"risk": float, "risk_se": float})
         usable = rows[rows["status"] != "failed"]
         runs = rows.drop_duplicates("folder")
         keys, unfinished = _varied(usable), int((~runs["status"].isin(COMPLETE)).sum())

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.forms.schedules import LogBase, logarithm
 from torchlin.problems.spectrum import Array
-from torchlin.runner.outcome import standard_error
+from torchlin.runner.curve import standard_error
 
 
 def minimax(a: float, r: float) -> float:
@@ -20,7 +21,7 @@ def claimed(algo: str, a: float, r: float) -> float | None:
     return {"gd": minimax(a, r), "ridge": minimax(a, min(r, 1)), "sgd": min(minimax(a, r), 2 * r)}.get(algo)
 
 
-def prescribed(algo: str, a: float, r: float, n: int, trace: float, gd_lr: float) -> dict[str, Any]:
+def prescribed(algo: str, a: float, r: float, n: int, trace: float, gd_lr: float, base: LogBase) -> dict[str, Any]:
     """The setting in the algorithm's corollary, where it gives one."""
     b = 1 + 2 * a * r
     if algo == "gd":
@@ -28,24 +29,25 @@ def prescribed(algo: str, a: float, r: float, n: int, trace: float, gd_lr: float
     if algo == "ridge" and r <= 1:
         return {"penalty": n ** (-a / b)}
     if algo == "sgd" and b >= a and n > 1:
-        return {"lr": (n / math.log(n)) ** (a / b - 1) / (4 * trace)}
+        return {"lr": (n / logarithm(n, base)) ** (a / b - 1) / (4 * trace)}
     return {}
 
 
-def fit(n: Sequence[float], risks: Sequence[Sequence[float]]) -> tuple[float, float]:
-    """The least-squares exponent, from each n's risks by trial, and its standard error.
+def fit(n: Sequence[float], risk: Sequence[float], by_trial: Sequence[Sequence[float]] = ()) -> tuple[float, float]:
+    """The least-squares exponent of the risks, and its standard error.
 
     The error is the larger of the sampling error and the one that the scatter about the line implies.
     Trial k shares its seed across n, so the sampling error is taken trial by trial.
     """
-    if len({len(each) for each in risks}) > 1 or not (np.mean(risks, axis=1) > 0).all():
+    x, means = np.log(np.array(n, dtype=float)), np.array(risk, dtype=float)
+    if len(x) < 2 or not (means > 0).all():
         return math.nan, math.nan
-    x, means = np.log(np.array(n, dtype=float)), np.mean(risks, axis=1)
     x, y = x - x.mean(), np.log(means)
     weights = -x / (x @ x)
     exponent = float(weights @ y)
     scatter = math.sqrt(np.sum((y - y.mean() + exponent * x) ** 2) / (len(x) - 2) / (x @ x)) if len(x) > 2 else math.nan
-    return exponent, float(np.fmax(standard_error(weights @ (np.array(risks) / means[:, None])), scatter))
+    sampling = standard_error(weights @ (np.array(by_trial) / means[:, None])) if len(by_trial) else math.nan
+    return exponent, float(np.fmax(sampling, scatter))
 
 
 def local_slopes(n: Sequence[float], risk: Sequence[float]) -> Array:

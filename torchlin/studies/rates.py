@@ -1,24 +1,23 @@
 """study=rates: tuned risks over n, and their exponents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.problems import PowerLaw
-from torchlin.report.board import Board
-from torchlin.report.charts import Panel, Series
-from torchlin.report.page import Section
+from torchlin.report.content import Panel, Report, Section, Series, Trace
 from torchlin.report.tables import aligned, number
-from torchlin.runner.job import Spec
+from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, brief, choice, whole
 from torchlin.studies import exponents
-from torchlin.studies.base import Maker, Report, Row, Unit
-from torchlin.studies.compare import Tuned, risk_text, setting_text, tuning_warnings
-from torchlin.studies.entrant import Entrant
+from torchlin.studies.experiment import Maker, Rows, Unit
+from torchlin.studies.rows import SettingRow, best_of, warnings_of
+from torchlin.studies.space import SearchSpace
+from torchlin.studies.tuned import Tuned
 
 _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
 
@@ -31,26 +30,33 @@ def _in_theory(spec: Spec) -> PowerLaw | None:
     return problem if problem.a > 1 and problem.noise_var * problem.signal > 0 and spec.spectrum.d >= spec.n else None
 
 
-def as_prescribed(entrant: Entrant, spec: Spec) -> Entrant:
+def as_prescribed(space: SearchSpace, spec: Spec) -> SearchSpace:
     """With the setting of its corollary, if there is one and the user has not given another."""
-    algo, problem, scales = entrant.at(), _in_theory(spec), spec.scales()
+    algo, problem, scales = space.at(), _in_theory(spec), spec.scales()
     if not problem:
         raise SettingError(
             "study.tune=paper needs problem=power_law with a > 1, noise, signal and d ≥ n. Use study.tune=best."
         )
     lr = scales.step(algo.lr) if isinstance(algo, GD) else 1.0
-    keys = exponents.prescribed(_PAPERS.get(type(algo), ""), problem.a, problem.r, spec.n, scales.trace, lr)
-    return entrant if entrant.grid else replace(entrant, fixed={**keys, **entrant.fixed})
+    base = algo.log_base if isinstance(algo, SGD) else "e"
+    keys = exponents.prescribed(_PAPERS.get(type(algo), ""), problem.a, problem.r, spec.n, scales.trace, lr, base)
+    return space if space.grid else replace(space, fixed={**keys, **space.fixed})
 
 
-def _with_claim(unit: Unit, claim: float | None) -> list[Row]:
-    return [row | {"paper_exponent": claim} for row in unit()]
+@dataclass(frozen=True, kw_only=True)
+class RateRow(SettingRow):
+    paper_exponent: float | None
+
+
+def _with_claim(unit: Unit, claim: float | None) -> list[RateRow]:
+    return [row.extended(RateRow, paper_exponent=claim) for row in unit.work() if isinstance(row, SettingRow)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rates(Tuned):
     n: Sequence[int] = (64, 128, 256, 512)
     tune: str = "best"
+    reads: ClassVar = tuple(key for key in Tuned.reads if key != "n")
 
     def _sizes(self) -> list[int]:
         sizes = sorted({whole("study.n", n, high=10**40) for n in (self.n if isinstance(self.n, list | tuple) else ())})
@@ -60,41 +66,40 @@ class Rates(Tuned):
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         units: dict[str, Unit] = {}
-        problem, by_paper = (
-            _in_theory(replace(spec, n=self._sizes()[-1])),
-            choice("study.tune", self.tune, ("best", "paper")) == "paper",
-        )
+        problem = _in_theory(replace(spec, n=self._sizes()[-1]))
+        by_paper = choice("study.tune", self.tune, ("best", "paper")) == "paper"
         for at in (replace(spec, n=n) for n in self._sizes()):
-            entrants = [as_prescribed(e, at) if by_paper else e for e in self._entrants(makers)]
-            for entrant, (name, unit) in zip(entrants, self._units(at, entrants).items(), strict=True):
-                claim = (
-                    exponents.claimed(_PAPERS.get(type(entrant.at()), ""), problem.a, problem.r) if problem else None
-                )
-                units[name] = partial(_with_claim, unit, claim)
+            spaces = [as_prescribed(space, at) if by_paper else space for space in self._spaces(makers)]
+            for space, (name, unit) in zip(spaces, self._units(at, spaces).items(), strict=True):
+                claim = exponents.claimed(_PAPERS.get(type(space.at()), ""), problem.a, problem.r) if problem else None
+                units[name] = Unit(partial(_with_claim, unit, claim), RateRow)
         return units
 
-    def log(self, board: Board, rows: list[Row]) -> None:
-        best = next(row for row in rows if row["best"])
-        board.scalars(best["algo"], [best["n"]], {"tuned_risk_by_n": [best["risk"]]}, self._sizes()[-1])
+    def traces(self, unit: str, rows: Sequence[RateRow]) -> Iterator[Trace]:
+        best = best_of(rows)
+        yield Trace(best.algo, "tuned_risk_by_n", [best.n], [best.risk], self._sizes()[-1])
 
-    def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
+    def report(self, spec: Spec, rows: Rows) -> Report:
         problem, n = _in_theory(replace(spec, n=self._sizes()[-1])), np.array(self._sizes(), dtype=float)
         optimal = exponents.minimax(problem.a, problem.r) if problem else None
+        by_algo: dict[str, list[RateRow]] = {}
+        for row in map(best_of, rows.values()):
+            by_algo.setdefault(row.algo, []).append(row)
         fits, risks, slopes, levels = {}, [], [], []
         table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
         details = [["algorithm", "n", "setting", "excess risk"]]
-        for colour, (algo, best) in enumerate(rows[rows["best"]].groupby("algo", sort=False)):
-            algo, claim = str(algo), best["paper_exponent"].astype(float).iloc[0]
-            value, se = exponents.fit(n.tolist(), list(best["risks"]))
-            local = exponents.local_slopes(n.tolist(), list(best["risk"]))
+        for colour, (algo, best) in enumerate(by_algo.items()):
+            claim, risk = best[0].paper_exponent, [row.risk for row in best]
+            value, se = exponents.fit(n.tolist(), risk, [row.risks for row in best])
+            local = exponents.local_slopes(n.tolist(), risk)
             fits[algo] = {"value": value, "se": se, "paper": claim, "minimax": optimal, "local_slopes": local}
             table.append([algo, number(value, se), number(claim), number(optimal), " ".join(map(number, local))])
-            details += [[algo, brief(r["n"]), setting_text(r), risk_text(r)] for r in best.to_dict("records")]
-            risks.append(Series(algo, n, best["risk"], colour, se=best["risk_se"]))
+            details += [[algo, brief(row.n), row.setting_text, row.risk_text] for row in best]
+            risks.append(Series(algo, n, risk, colour, se=[row.risk_se for row in best]))
             slopes.append(Series(algo, np.sqrt(n[1:] * n[:-1]), local, colour))
-            levels += [(f"{algo}, the paper's", claim, colour)] * bool(claim == claim)
+            levels += [] if claim is None else [(f"{algo}, the paper's", claim, colour)]
         if optimal is not None:
-            anchor = rows[rows["best"]].groupby("algo")["risk"].first().min()
+            anchor = np.fmin.reduce([best[0].risk for best in by_algo.values()])
             risks.append(Series("minimax slope", n, anchor * (n / n[0]) ** -optimal, 6, ":", False))
             slopes.append(Series("minimax slope", n[[0, -1]], [optimal] * 2, 6, ":", False))
         panels = [
@@ -103,7 +108,7 @@ class Rates(Tuned):
         ]
         notes = ["Risk ∝ n^-exponent. SGD's rates are in n/log n, so against n its exponent comes out low."]
         if self.tune == "paper":
-            tuned = rows.groupby("algo", sort=False).size().loc[lambda size: size > len(n)].index
+            tuned = dict.fromkeys(unit[0].algo for unit in rows.values() if len(unit) > 1)
             notes.append(
                 "Settings are those of Corollaries 5.2 to 5.4."
                 + f" Tuned, for want of one: {', '.join(tuned)}." * bool(len(tuned))
@@ -114,4 +119,5 @@ class Rates(Tuned):
         ]
         introduction = self._introduction(spec, rows)
         text = "\n".join([introduction, "", aligned(table), *notes])
-        return Report("Rates in n", introduction, sections, {"exponents": fits}, text, tuning_warnings(rows))
+        warnings = [warning for unit in rows.values() for warning in warnings_of(unit)]
+        return Report("Rates in n", introduction, sections, {"exponents": fits}, text, warnings)

@@ -1,20 +1,75 @@
-"""Tuning one algorithm's knob on some trials, and reporting every setting on others."""
+"""Tuning an algorithm on some trials, and reporting every setting on others."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from torchlin.algorithms.plan import Knob
-from torchlin.runner.bounds_table import bound_columns
+from torchlin.runner.bounds_table import TERMS, bound_columns
+from torchlin.runner.curve import Curve
+from torchlin.runner.evaluator import Evaluator, evaluator_for
 from torchlin.runner.job import Job
-from torchlin.runner.outcome import standard_error
+from torchlin.runner.review import review
+from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
-from torchlin.studies.base import Row
-from torchlin.studies.bench import Bench, Score
-from torchlin.studies.entrant import Entrant, numeric
-from torchlin.studies.search import Search
+from torchlin.studies.rows import BoundValue, SettingRow
+from torchlin.studies.space import SearchSpace, numeric
+from torchlin.tuner import Knob, Point, least, minimise
+
+
+def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int) -> Evaluator:
+    """One that puts every setting of these algorithms on the same samples."""
+    jobs, variants = [Job(spec, space.at(), prefer="exact") for space in spaces], []
+    for variant in [variant for space in spaces for variant in space.variants(spec.scales())]:
+        with suppress(SettingError):  # It will be listed as refused.
+            variants.append(Job(spec, variant, prefer="exact"))
+    return evaluator_for(spec, jobs, tune_trials, variants)
+
+
+class _Risks:
+    """The final risk on some trials, as a function of one key."""
+
+    def __init__(self, evaluator: Evaluator, trials: range, space: SearchSpace, key: str | None, path: bool) -> None:
+        self.evaluator, self.trials, self.space, self.key, self.path = evaluator, trials, space, key, path
+        self.jobs: dict[Any, Job] = {}
+        self.curves: dict[Any, Curve | SettingError] = {}
+
+    def evaluate(self, values: Sequence[Any]) -> None:
+        new = {}
+        for value in (value for value in values if value not in self.curves):
+            try:
+                new[value] = Job(self.evaluator.spec, self.space.at(self.key, value), prefer="exact")
+            except SettingError as refusal:
+                self.curves[value] = refusal
+        self.jobs |= new
+        self.curves |= zip(new, self.evaluator.finals(list(new.values()), self.trials, self.path), strict=True)
+
+    def risk(self, value: Any) -> float:
+        curve = self.curves[value]
+        return math.inf if isinstance(curve, SettingError) or np.isnan(curve.risk[0]) else float(curve.risk[0])
+
+    def __call__(self, values: Sequence[Any]) -> list[Point]:
+        """Signal on small eigenvalues is learnt late, so less regularisation may hold a deeper valley. There the
+        variance only grows, and so is a floor under the risk, until the estimate interpolates.
+        """
+        self.evaluate(values)
+        spec = self.evaluator.spec
+        top, smallest = float(spec.spectrum.eigenvalue(1)), spec.spectrum.least_sample_eigenvalue(spec.n)
+        interpolating = max(smallest / 100, self.evaluator.resolution * top)
+        strengths = [self.jobs[value].plan.regularisation for value in sorted(self.jobs)] or [math.nan]
+
+        def point(value: Any) -> Point:
+            curve, floor = self.curves[value], math.inf
+            if isinstance(curve, Curve) and self.jobs[value].plan.regularisation > interpolating:
+                floor = curve.mean.get("variance", np.zeros(1))[0]
+            below = floor if strengths[0] < strengths[-1] else math.inf
+            above = floor if strengths[-1] < strengths[0] else math.inf
+            return Point(self.risk(value), below, above)
+
+        return [point(value) for value in values]
 
 
 def _edge(values: Sequence[Any], at: int, knob: Knob | None) -> str | None:
@@ -24,61 +79,72 @@ def _edge(values: Sequence[Any], at: int, knob: Knob | None) -> str | None:
     return f"{'upper' if at else 'lower'} {'limit' if at_limit else 'edge'}"
 
 
-def _bounds(job: Job, score: Score) -> Row:
-    row: Row = {}
-    for name in job.plan.bounds:
-        bound = bound_columns(job, name, np.array(score.extremes), [job.last_step])
-        row |= {name: bound["value"][0], f"{name}_applies": bound["applies"][0]}
-    return row
+def _bounds(spec: Spec, curve: Curve) -> dict[str, BoundValue]:
+    found = {}
+    for name in curve.plans[0].plan.bounds:
+        columns = bound_columns(spec.instance, curve.plans, name, curve.steps)
+        terms = {term: float(columns[term][0]) for term in TERMS if term in columns}
+        found[name] = BoundValue(float(columns["value"][0]), bool(columns["applies"][0]), terms)
+    return found
 
 
-def tune(bench: Bench, entrant: Entrant, problem: str, with_bounds: bool = True) -> list[Row]:
-    """One row for each setting tried. The best one also has its risk in each trial."""
-    plan = entrant.search(bench.spec.scales())
-    knob = plan if isinstance(plan, Knob) else None
-    key = plan.key if isinstance(plan, Knob) else plan[0]
-    method = bench.job(entrant.at()).method
-    tuned, held_out = (Search(bench, entrant, key, bool(knob and knob.path and method != "predict")) for _ in range(2))
-    values = (
-        tuned.widen_and_refine(plan, plan.path and method == "train")
-        if isinstance(plan, Knob)
-        else list(dict.fromkeys(plan[1]))
+def _measured(row: SettingRow, job: Job, curve: Curve, with_bounds: bool) -> SettingRow:
+    return replace(
+        row,
+        regularisation=float(np.mean([each.plan.regularisation for each in curve.plans])),
+        risk=float(curve.risk[0]),
+        risk_se=float(curve.se[0]),
+        variance=float(curve.mean.get("variance", [math.nan])[0]),
+        status="diverged" if np.isnan([curve.risk[0], row.tuning_risk]).any() else "finished",
+        diverged_trials=curve.diverged_trials,
+        caveats=review(job, curve) if row.best else curve.caveats,
+        risks=curve.trials[:, 0].tolist() if row.best else (),
+        bounds=_bounds(job.spec, curve) if with_bounds else {},
     )
-    tuned.add(values, bench.tuning if len(values) > 1 else bench.reported)
-    if all(tuned.scores[value].refusal for value in values):
-        raise SettingError(f"{entrant.name}: {tuned.scores[values[0]].refusal}")
-    if bench.tuning == bench.reported or len(values) == 1:
-        held_out = tuned
-    held_out.add(values, bench.reported)
 
-    rows, best = [], tuned.best(values)
+
+def tune(evaluator: Evaluator, space: SearchSpace, problem: str, with_bounds: bool = True) -> list[SettingRow]:
+    """One row for each setting tried."""
+    search = space.search(evaluator.spec.scales())
+    method = Job(evaluator.spec, space.at(), prefer="exact").method
+    knob = search if isinstance(search, Knob) else None
+    key, values = (search.key, []) if isinstance(search, Knob) else (search[0], list(dict.fromkeys(search[1])))
+    trials = evaluator.reported if len(values) == 1 else evaluator.tuning
+    tuned = reported = _Risks(evaluator, trials, space, key, bool(knob and knob.path))
+    if knob and knob.path and method == "train":  # Every step of a trained path comes free, but each run is slow.
+        reach = knob.limits[0], min(knob.limits[1], 16 * knob.high)
+        values = list(minimise(tuned, replace(knob, limits=reach), dense=True))
+    elif knob:
+        values = list(minimise(tuned, knob))
+    tuned.evaluate(values)
+    if all(isinstance(curve, SettingError) for curve in tuned.curves.values()):
+        raise SettingError(f"{space.name}: {tuned.curves[values[0]]}")
+    if trials != evaluator.reported:
+        reported = _Risks(evaluator, evaluator.reported, space, key, tuned.path)
+        reported.evaluate(values)
+
+    rows, best = [], least([tuned.risk(value) for value in values])
     for at, value in enumerate(values):
-        job, score = held_out.jobs.get(value), held_out.scores[value]
-        refusal = score.refusal or tuned.scores[value].refusal
-        risks = np.array([np.nan] if refusal else score.risks)
-        diverged = not refusal and math.inf in (held_out.risk(value), tuned.risk(value))
-        row = {
-            "problem": problem,
-            "n": bench.spec.n,
-            "algo": entrant.name,
-            "key": key and f"algo.{key}",
-            "value": value,
-            "regularisation": job.plan.regularisation if job else math.nan,
-            "risk": risks.mean(),
-            "risk_se": 0 * risks[0] if method == "predict" else float(standard_error(risks)),
-            "tuning_risk": tuned.risk(value) if tuned.risk(value) < math.inf else math.nan,
-            "best": at == best,
-            "edge": _edge(values, at, knob) if at == best and tuned.risk(value) < math.inf else None,
-            "status": "refused" if refusal else "diverged" if diverged else "finished",
-            "diverged_trials": 0 if refusal else int(np.isnan(risks).sum()),
-            "method": method,
-            "data_mode": bench.source.mode if bench.source else None,
-            "note": refusal or " ".join(score.warnings) or None,
-            "risks": risks.tolist() if at == best else None,
-        }
-        if job and not refusal:
-            if job.reads:
-                row["regularisation"] = np.mean([job.plan_for(trial).regularisation for trial in score.extremes])
-            row |= _bounds(job, score) if with_bounds and job.plan.bounds else {}
-        rows.append(row)
+        job, curve, finite = reported.jobs.get(value), reported.curves[value], tuned.risk(value) < math.inf
+        refusal = next((str(each) for each in (curve, tuned.curves[value]) if isinstance(each, SettingError)), None)
+        row = SettingRow(
+            problem=problem,
+            n=evaluator.spec.n,
+            algo=space.name,
+            setting={f"algo.{key}": value} if key else {},
+            regularisation=job.plan.regularisation if job else math.nan,
+            risk=math.nan,
+            risk_se=math.nan,
+            tuning_risk=tuned.risk(value) if finite else math.nan,
+            best=at == best,
+            edge=_edge(values, at, knob) if at == best and finite else None,
+            status="refused",
+            diverged_trials=0,
+            method=method,
+            data_mode=evaluator.data_mode,
+            refusal=refusal,
+        )
+        rows.append(
+            _measured(row, job, curve, with_bounds) if job and isinstance(curve, Curve) and not refusal else row
+        )
     return rows

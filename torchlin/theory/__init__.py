@@ -1,1 +1,1 @@
-"""Bounds, exact risk and predicted risk: pure functions, with no I/O."""
+"""Bounds and predicted risk: pure functions of a form and a spectrum, in NumPy and SciPy."""

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from torchlin.optim.halving import halving
+from torchlin.forms.filters import decay
+from torchlin.forms.schedules import Halving, LogBase, logarithm
 from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
 from torchlin.settings import real
-from torchlin.theory.forms import decay, stages
 
 
 @dataclass(frozen=True)
@@ -182,13 +181,8 @@ def ridge_lower(at: Instance, t: Array, penalty: float) -> Terms:
     return _ridge(at, t, penalty, lower=True)
 
 
-@lru_cache(maxsize=16)
-def _halving_stages(n: int) -> list[tuple[int, float]]:
-    return list(stages(lambda step: halving(step, n), n, monotone=True))
-
-
-def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
-    spectrum, per_N = at.spectrum, math.log(at.n) / at.n  # 1/N, which is 0 at n = 1.
+def _sgd(at: Instance, t: Array, lr: float, log_base: LogBase, *, lower: bool) -> Terms:
+    spectrum, per_N = at.spectrum, logarithm(at.n, log_base) / at.n  # 1/N, which is 0 at n = 1.
     level = np.array([per_N / lr])
     k = _critical_index(at, level, with_tail=False)
     D = _split(spectrum, k, level)[2]
@@ -196,12 +190,11 @@ def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
 
     def bias(start: float, stop: float) -> float:
         lam, _, energy = spectrum.bands(start, stop)
-        logarithm = np.zeros(len(lam))
-        with np.errstate(divide="ignore", over="ignore"):  # ηλ = 1, and diverging steps.
-            for length, factor in _halving_stages(at.n):
-                h = lr * factor * lam
-                logarithm += 2.0 * length * np.log1p(np.where(h < 1, -h, h - 2))
-            return float(np.exp(np.minimum(logarithm, 700)) @ energy)
+        left = np.ones(len(lam))
+        with np.errstate(over="ignore"):  # A diverging step.
+            for length, factor in Halving(at.n, log_base).stages():
+                left = np.minimum(left * np.minimum(decay(lr * factor * lam, 2.0 * length), 1e300), 1e300)
+        return float(left @ energy)
 
     terms = {
         "head_bias": bias(0, k[0]),
@@ -219,11 +212,11 @@ def _sgd(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
     )
 
 
-def sgd_upper(at: Instance, t: Array, lr: float) -> Terms:
+def sgd_upper(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Terms:
     """Proposition 2.2: c₁(‖Π(I − η_sΣ)w*‖²_Σ + (σ² + ‖w*‖²_Σ)D/N), N = n/log n."""
-    return _sgd(at, t, lr, lower=False)
+    return _sgd(at, t, lr, log_base, lower=False)
 
 
-def sgd_lower(at: Instance, t: Array, lr: float) -> Terms:
+def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Terms:
     """Proposition 2.2: (‖Π(I − η_sΣ)w*‖²_Σ + σ²D/N)/c₁."""
-    return _sgd(at, t, lr, lower=True)
+    return _sgd(at, t, lr, log_base, lower=True)

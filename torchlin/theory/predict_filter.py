@@ -1,22 +1,33 @@
-"""The expected risk of a spectral filter, by a deterministic equivalent from random matrix theory."""
+"""The expected risk of a spectral filter, by a deterministic equivalent from random matrix theory.
+
+For a residual Σⱼ cⱼzⱼ/(μ + zⱼ), with κⱼ = κ(zⱼ), and with sums over the bands (λ, m, e):
+
+    left_j   = κⱼ/(λ + κⱼ)                   learnt_j = λ/(λ + κⱼ)
+    γⱼₖ      = Σ m·learnt_j·learnt_k/n       Bⱼₖ      = Σ e·left_j·left_k
+    bias     = Σ e(Σⱼ cⱼ·left_j)² + Σⱼₖ cⱼcₖ Bⱼₖ γⱼₖ/(1 − γⱼₖ)
+    variance = σ² Σⱼₖ cⱼcₖ γⱼₖ/(1 − γⱼₖ)
+
+Arrays are (T, M, bands) or (T, M, 2M), for T times and the M poles of a contour's upper half.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
+from torchlin.caveats import Caveat, Kind
+from torchlin.forms.contours import Complex, Poles
+from torchlin.forms.filters import SHORT, Descent, RationalFilter, Tikhonov
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings import SettingError
-from torchlin.theory.contours import SHORT, Complex, Poles
-from torchlin.theory.forms import Filter
-
-ROUNDING = "The predicted risk is so small that it may be rounding error."
+from torchlin.theory import kappa as kappas
+from torchlin.theory.prediction import ROUNDING, Prediction
 
 
-class Prediction(NamedTuple):
+class _Risk(NamedTuple):
     bias: Array
-    variance: Array
-    warnings: list[str]
+    variance: Array  # At σ² = 1.
+    rounding: Array  # How far the bias may be off by rounding and by the contour's error.
+    freedom: Array  # n(1 − γ) on the real axis, which is n − d for least squares.
 
 
 def gram_estimate(spectrum: Spectrum, n: int) -> float:
@@ -24,109 +35,82 @@ def gram_estimate(spectrum: Spectrum, n: int) -> float:
     return float((spectrum.eigenvalue(1) ** 0.5 + (spectrum.trace / n) ** 0.5) ** 2)
 
 
-def _negative_kappa(bands: Bands, n: float, z: float) -> float:
-    """κ on the branch that continues from z > 0. It ends where γ = 1, at the edge of the sample's spectrum."""
-    brentq = scipy.optimize.brentq
-    high = 2 * (bands.multiplicity @ bands.eigenvalue / n)
-    side = 1 if bands.multiplicity.sum() > n else -1
-    reach = float(np.log(high if side > 0 else max(bands.eigenvalue.min(), 1e-290) * (1 - 1e-15)))
-
-    def slope(u: float) -> float:
-        return float(bands.penalty_of(np.array(side * np.exp(u)), n)[1])
-
-    edge = side * np.exp(brentq(slope, -690, reach)) if slope(-690) * slope(reach) < 0 else side * np.exp(reach)
-    limit = float(bands.penalty_of(np.array(edge), n)[0]) if bands.multiplicity.sum() != n else 0.0
-    if z <= limit:
-        raise SettingError(
-            f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
-        )
-    return brentq(lambda k: float(bands.penalty_of(np.array(k), n)[0]) - z, edge, high, xtol=1e-300, maxiter=2000)
+def _pair_sums(f: Complex, weight: Array) -> Complex:
+    """Σ weight·fⱼ·fₖ over the bands, for j in the upper half, and k in the upper and then the lower half."""
+    weighted = f * weight
+    with_upper = weighted @ f.mT
+    with_lower = (weighted.conj() @ f.mT).conj()
+    return np.concatenate([with_upper, with_lower], axis=-1)
 
 
-def _follow(bands: Bands, n: float, kappa: Array, z: Complex) -> Complex:
-    """κ along the contour, by Newton's method. For Im z > 0 there is only one root with Im κ > 0."""
-    path, current = np.empty_like(z), kappa.astype(complex)
-    for node in range(z.shape[1]):
-        for _ in range(200 * bool(z[:, node].imag.any())):
-            value, slope = bands.penalty_of(current, n)
-            step = (z[:, node] - value) / slope
-            # The equation is only known to the rounding of κ, which a small slope magnifies.
-            settled = np.abs(step) <= np.abs(current) * (1e-9 + 1e-14 / np.abs(slope))
-            moved = current + step
-            current = np.where(moved.imag > 0, moved, moved.real + 0.5j * current.imag)
-            if settled.all():
-                break
-        else:
-            if z[:, node].imag.any():
-                raise SettingError("method=predict found no solution for this spectrum. Use method=exact.")
-        path[:, node] = current
-    return path
+def _quadratic_form(c: np.ndarray, matrix: np.ndarray) -> Array:
+    """Σⱼₖ cⱼcₖ·matrixⱼₖ over both halves. The rows j of the lower half are the conjugates of the upper's."""
+    both_halves = np.concatenate([c, c.conj()], axis=-1)
+    return 2 * (c[:, None] @ matrix @ both_halves[..., None]).real[:, 0, 0]
 
 
-def _risk(bands: Bands, n: float, poles: Poles) -> tuple[Array, Array, Array, Array]:
-    """Bias, variance per unit of noise, the bias's rounding error, and n(1 − γ) on the real axis."""
+def _risk(bands: Bands, n: float, poles: Poles) -> _Risk:
     lam, m, energy = bands
-    start = np.array([_negative_kappa(bands, n, poles.start[0])]) if poles.start[0] < 0 else bands.kappa(poles.start, n)
-    room = n * bands.penalty_of(start, n)[1]
-    if room.min() <= 1e-9 * n:  # d = n with no penalty: the expected risk is infinite.
-        return *np.full((3, len(poles.c)), np.inf), room
-    kappa = _follow(bands, n, start, poles.z)
+    start = kappas.on_real_axis(bands, n, poles.start)
+    freedom = n * bands.penalty_of(start, n)[1]
+    if freedom.min() <= 1e-9 * n:
+        raise SettingError(
+            "With d = n and no penalty the expected risk is infinite. Add a penalty, or use method=exact."
+        )
+    kappa = kappas.along_contour(bands, n, start, poles.z)
     inverse = 1 / (lam + kappa[..., None])
-    learnt, left, c = lam * inverse, kappa[..., None] * inverse, poles.c[:, None]
+    left = kappa[..., None] * inverse
+    learnt = lam * inverse
+    gamma = _pair_sums(learnt, m / n)
+    amplification = gamma / (1 - gamma)
 
-    def pairs(f: Complex, weight: Array) -> Complex:
-        """Σ weight·f f′, for f on the contour's upper half and f′ on all of it."""
-        weighted = f * weight
-        return np.concatenate([weighted @ f.mT, (weighted.conj() @ f.mT).conj()], axis=-1)
+    residual = 2 * (poles.c[:, None] @ left).real[:, 0]
+    unlearnt = residual**2 @ energy  # A sum of squares: as a quadratic form in B it cancels, and goes negative.
+    leak = _pair_sums(left, energy) * amplification  # What is not learnt acts as noise.
+    bias = unlearnt + _quadratic_form(poles.c, leak)
+    variance = _quadratic_form(poles.c, amplification)
 
-    def quadratic(matrix: np.ndarray, c: np.ndarray = c) -> Array:
-        return 2 * (c @ matrix @ np.concatenate([c, c.conj()], axis=-1).mT).real[:, 0, 0]
-
-    gamma = pairs(learnt, m / n)
-    gain = gamma / (1 - gamma)
-    coupling = pairs(left, energy) * gain
-    # The first term stays a sum of squares: as a quadratic form it cancels, and goes negative.
-    bias = (2 * (c @ left).real[:, 0]) ** 2 @ energy + quadratic(coupling)
-    largest = np.minimum(1, abs(kappa).max(axis=1, keepdims=True) / np.maximum(lam, 1e-200))
-    rounding = 1e-16 * quadratic(np.abs(coupling), np.abs(c)) + poles.error**2 * (largest**2 @ energy)
-    return bias, quadratic(gain), rounding, room
+    largest_left = np.minimum(1, abs(kappa).max(axis=1, keepdims=True) / np.maximum(lam, 1e-200))
+    cancellation = 1e-16 * _quadratic_form(abs(poles.c), abs(leak))
+    truncation = poles.error**2 * (largest_left**2 @ energy)
+    return _Risk(bias, variance, cancellation + truncation, freedom)
 
 
-def check(form: Filter, spectrum: Spectrum, n: int) -> None:
-    assert form.poles
-    if (
-        form.steps is None
-        and max(form.poles(np.ones(1)).start[0], spectrum.eigenvalue(float(min(n, spectrum.d)))) < 1e-280
-    ):
+def _overshoot(form: RationalFilter, spectrum: Spectrum, n: int) -> float:
+    """η‖XXᵀ‖/n. GD oscillates above 1, and diverges above 2."""
+    return form.lr * gram_estimate(spectrum, n) if isinstance(form, Descent) else 0.0
+
+
+def check(form: RationalFilter, spectrum: Spectrum, n: int) -> None:
+    """Refuse what is known beforehand to be out of reach."""
+    nth = float(spectrum.eigenvalue(float(min(n, spectrum.d))))
+    if isinstance(form, Tikhonov) and max(form.penalty, nth) < 1e-280:
         raise SettingError("The eigenvalues near the n-th underflow, so method=predict needs a penalty. Give one.")
-    if form.lr and form.lr * gram_estimate(spectrum, n) > 1.9:
+    if isinstance(form, Descent) and _overshoot(form, spectrum, n) > 1.9:
         raise SettingError(
             f"method=predict can't see divergence, which is near at algo.lr={form.lr:g}. "
             f"Keep the step below {1.9 / gram_estimate(spectrum, n):.4g}, or use method=exact."
         )
 
 
-def predict(form: Filter, spectrum: Spectrum, n: int, t: Array) -> Prediction:
-    assert form.poles
+def predict(form: RationalFilter, spectrum: Spectrum, n: int, t: Array) -> Prediction:
     bias, variance, rounding = np.full(len(t), spectrum.signal), np.zeros(len(t)), np.zeros(len(t))
-    fine, room, warnings = spectrum.bands(), np.inf, []
-    late = np.flatnonzero(t >= SHORT)
-    for rows in (np.flatnonzero((t > 0) & (t < SHORT)), *np.array_split(late, 1 + len(late) // 16)):
-        if len(rows):
-            poles = form.poles(t[rows])
-            bands = fine.coarse(1e-6 * poles.start.min())
-            bias[rows], variance[rows], rounding[rows], rooms = _risk(bands, float(n), poles)
-            room = min(room, rooms.min())
+    fine, freedom = spectrum.bands(), np.full(len(t), np.inf)
+    early, late = np.flatnonzero((t > 0) & (t < SHORT)), np.flatnonzero(t >= SHORT)
+    for rows in filter(len, (early, *np.array_split(late, 1 + len(late) // 16))):
+        poles = form.poles(t[rows])
+        bands = fine.coarse(1e-6 * poles.start.min())
+        bias[rows], variance[rows], rounding[rows], freedom[rows] = _risk(bands, float(n), poles)
     if not np.isfinite(bias).all():
-        raise SettingError(
-            "With d = n and no penalty the expected risk is infinite. Add a penalty, or use method=exact."
-        )
+        raise SettingError("method=predict overflows on this spectrum. Add a penalty, or use method=exact.")
     bias, variance = np.maximum(bias, 0), spectrum.noise_var * np.maximum(variance, 0)
 
-    if room < 35:  # Least squares has n(1 − γ) − 1 where the prediction has n(1 − γ).
-        warnings.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
-    if form.lr and form.lr * gram_estimate(spectrum, n) > 1:
-        warnings.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
+    doubts = []
+    if freedom.min() < 35:  # Least squares has n(1 − γ) − 1 where the prediction has n(1 − γ).
+        doubts.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
+    if _overshoot(form, spectrum, n) > 1:
+        doubts.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
+    caveats = [Caveat(Kind.APPROXIMATION, text) for text in doubts]
     if (bias + variance < np.maximum(1e-30 * spectrum.signal, 100 * rounding)).any():
-        warnings.append(ROUNDING)
-    return Prediction(bias, variance, warnings)
+        caveats.append(ROUNDING)
+    return Prediction(bias, variance, caveats)

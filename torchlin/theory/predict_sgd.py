@@ -9,18 +9,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.caveats import Caveat
+from torchlin.forms.filters import SHORT, Descent, decay
+from torchlin.forms.visits import Visits
+from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
 from torchlin.settings import SettingError
-from torchlin.theory import contours
-from torchlin.theory.forms import Visits, decay
-from torchlin.theory.predict_filter import ROUNDING, Prediction
+from torchlin.theory.prediction import ROUNDING, Prediction
 
 MAX_LOOP = 10**5
 
 
+def is_plain_pass(form: Visits) -> bool:
+    return form.batches.one_pass and form.batches.size == 1 and form.average_after is None
+
+
 def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array, float]:
     """The state after `steps` equal steps, and the error of its bias."""
-    _, (z,), (c,), (precision,) = contours.descent(np.array([float(steps)]), 1.0)
+    _, (z,), (c,), (precision,) = Descent(1.0, steps).poles(np.array([float(steps)]))
     inverse = 1 / (z[:, None] + D)
     weight = 2 * c * z * (v @ inverse.T + noise[:, None] / z) / (1 - inverse @ u)
     error = precision * np.max(np.abs(weight[0] / c) * np.abs(inverse @ u))
@@ -32,7 +37,7 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
     lam, m, energy = spectrum.bands().coarse(1e-8 / max(sum(length * lr for length, lr in stages), 1e-200))
     v, noise = np.stack([energy, 0 * energy]), np.array([0, spectrum.noise_var])  # Bias, and variance.
     ceiling = 1e13 * (spectrum.signal + spectrum.noise_var)
-    risks, wanted, done, warnings = {0: v.sum(1)}, set(steps), 0, []
+    risks, wanted, done, caveats = {0: v.sum(1)}, set(steps), 0, []
 
     for length, lr in stages:
         h = lr * lam
@@ -41,26 +46,26 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
         stable = margin.min() > 0 and D.max() <= 1 and (m * h / margin).sum() < 1
         end = done + length
         for stop in sorted({step for step in wanted if done < step < end} | {end}):
-            if stable and stop - done >= contours.SHORT:
+            if stable and stop - done >= SHORT:
                 v, error = _leap(v, noise, D, u, stop - done)
                 if v.sum() < 100 * error:
-                    warnings = [ROUNDING]
+                    caveats = [ROUNDING]
                 done = stop
             for _ in range(min(stop - done, MAX_LOOP)):
                 v = v - D * v + u * (v.sum(1) + noise)[:, None]
                 done += 1
                 if v.sum() > ceiling:
-                    return _curve(risks, steps, warnings)
+                    return _curve(risks, steps, caveats)
             if done < stop:
                 raise SettingError(
                     f"method=predict can't follow the unstable step {lr:g} this far. Lower algo.lr or n."
                 )
             risks[stop] = v.sum(1)
-    if v.sum() < 1e-30 * spectrum.signal:
-        warnings = [ROUNDING]
-    return _curve(risks, steps, warnings)
+    if v.sum() < UNDERFLOW * spectrum.signal:
+        caveats = [ROUNDING]
+    return _curve(risks, steps, caveats)
 
 
-def _curve(risks: dict[int, Array], steps: Sequence[int], warnings: list[str]) -> Prediction:
+def _curve(risks: dict[int, Array], steps: Sequence[int], caveats: list[Caveat]) -> Prediction:
     bias, variance = np.maximum([risks.get(step, np.full(2, np.inf)) for step in steps], 0).T
-    return Prediction(bias, variance, warnings)
+    return Prediction(bias, variance, caveats)

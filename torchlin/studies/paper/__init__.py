@@ -1,19 +1,20 @@
 """study=paper: each claim of the paper, with its evidence and a verdict by a stated rule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from torchlin.report.board import Board
-from torchlin.report.page import Section
+from torchlin.report.content import Control, Report, Section, Trace
 from torchlin.report.tables import aligned
-from torchlin.runner.job import Spec
+from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, choice
-from torchlin.studies.base import Maker, Report, Row, Unit
+from torchlin.studies.experiment import Experiment, Maker, Row, Rows, Unit
 from torchlin.studies.paper import bound_claims, dominance_claims, measurements, open_questions, rate_claims
+from torchlin.studies.paper.rules import CONTRADICTED
+from torchlin.studies.rows import SettingRow
 
 OPEN = "open_questions"
 _UNORDERED = bound_claims.CLAIMS | dominance_claims.CLAIMS | rate_claims.CLAIMS
@@ -23,6 +24,7 @@ CLAIMS = {name: _UNORDERED[name] for name in _ORDER.split()}
 MEASUREMENTS = {
     "survey": measurements.survey,
     "rates": measurements.rates,
+    "steep_rates": measurements.steep_rates,
     "spike": measurements.spike,
     "log_base": measurements.log_base,
     "spectra": measurements.spectra,
@@ -31,21 +33,32 @@ MEASUREMENTS = {
 }
 _INTRODUCTION = (
     'The claims of "Risk Comparisons in Linear Regression" (Wu, Bartlett, Kakade, Lee and Yu), measured. Risks at '
-    "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are "
-    "predicted: exactly "
-    "for SGD, and by a random-matrix approximation for GD and ridge. Predictions that may be rounding error are left "
-    "out of the bounds' ratios. A verdict is evidence on these problems, not a proof."
+    "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are predicted: "
+    "exactly for SGD, and by a random-matrix approximation for GD and ridge. Predictions that may be rounding error "
+    "are left out. The paper names no base for the logarithm in SGD's schedule. Here it is 2 (algo.log_base=2), "
+    "because only that takes the step down to η/n; with base e, Proposition 2.2 and Corollary 5.3 fail. Each claim has "
+    "a control, a near but false twin that the same rule should contradict. A verdict is evidence on these problems, "
+    "not a proof."
 )
 
 
-def _labelled(measurement: str, unit: Unit) -> list[Row]:
-    return [{"measurement": measurement} | row for row in unit()]
+def _measurement(unit: str) -> str:
+    return unit.partition(": ")[0]
+
+
+def _for_rules(row: Row) -> dict[str, Any]:
+    """What the rules need of a row, beyond its line of results.csv."""
+    if not isinstance(row, SettingRow):
+        return {"trusted": True}
+    terms = {f"{name}.{term}": value for name, bound in row.bounds.items() for term, value in bound.terms.items()}
+    return {"trusted": row.trusted, "variance": row.variance, "row": row} | terms
 
 
 @dataclass(frozen=True, kw_only=True)
-class Paper:
+class Paper(Experiment):
     claims: str | Sequence[str] = "all"
     jobs: int = 1
+    reads: ClassVar = ("seed",)
 
     def _chosen(self) -> list[str]:
         every = [*CLAIMS, OPEN]
@@ -59,31 +72,45 @@ class Paper:
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         needed = {m for name in self._chosen() for m in (CLAIMS[name].measurements if name in CLAIMS else [OPEN])}
         return {
-            f"{name} {index}": partial(_labelled, name, unit)
+            f"{name}: {part}": unit
             for name, measure in MEASUREMENTS.items()
             if name in needed
-            for index, unit in enumerate(measure(spec.seed))
+            for part, unit in measure(spec.seed)
         }
 
-    def log(self, board: Board, rows: list[Row]) -> None:
-        for row in (row for row in rows if row.get("best") and row["measurement"] != OPEN):
-            tag = f"{row['measurement']}/{row['problem']}: tuned risk by 100 log10 n"
-            board.scalars(row["algo"], [round(100 * math.log10(row["n"]))], {tag: [row["risk"]]})
+    def table(self, rows: Rows) -> pd.DataFrame:
+        return pd.DataFrame([{"measurement": _measurement(u)} | row.columns() for u in rows for row in rows[u]])
 
-    def report(self, spec: Spec, rows: pd.DataFrame) -> Report:
-        rows, sections, claims = rows.astype({"n": float}), [], {}
+    def evidence(self, rows: Rows) -> pd.DataFrame:
+        more = pd.DataFrame([_for_rules(row) for unit in rows.values() for row in unit])
+        return pd.concat([self.table(rows), more], axis=1).astype({"n": float})
+
+    def traces(self, unit: str, rows: Sequence[Row]) -> Iterator[Trace]:
+        for row in rows if _measurement(unit) != OPEN else ():
+            if isinstance(row, SettingRow) and row.best:
+                tag = f"{_measurement(unit)}/{row.problem}: tuned risk by 100 log10 n"
+                yield Trace(row.algo, tag, [round(100 * math.log10(row.n))], [row.risk])
+
+    def report(self, spec: Spec, rows: Rows) -> Report:
+        evidence, sections, claims = self.evidence(rows), [], {}
         for name in self._chosen():
             command = f"python -m torchlin study=paper study.claims={name} seed={spec.seed}"
             if name == OPEN:
-                sections += [
-                    replace(s, command=command) for s in open_questions.sections(rows[rows["measurement"] == OPEN])
-                ]
+                measured = evidence[evidence["measurement"] == OPEN]
+                sections += [replace(section, command=command) for section in open_questions.sections(measured)]
                 continue
             claim = CLAIMS[name]
-            found = claim.judge(rows[rows["measurement"].isin(claim.measurements)])
-            claims[name] = {"verdict": found.verdict, "evidence": found.evidence}
-            texts = claim.title, claim.statement, found.rule, found.sentence, found.verdict
-            sections.append(Section(name, *texts, figures={name: found.panels}, table=found.table, command=command))
-        text = aligned([[section.title, section.verdict or "measured"] for section in sections])
+            found, twin = claim.judge(evidence, claim.statement), claim.judge(evidence, claim.control)
+            control = Control(claim.control.text, twin.sentence, twin.verdict)
+            claims[name] = {"verdict": found.verdict, "evidence": found.evidence, "control": control._asdict()}
+            texts = claim.title, claim.statement.text, found.rule, found.sentence, found.verdict
+            figures = {name: found.panels}
+            sections.append(Section(name, *texts, control, figures=figures, table=found.table, command=command))
+        lines = [[s.title, s.verdict or "measured", s.control.verdict if s.control else ""] for s in sections]
+        text = aligned([["", "the claim", "its false twin"], *lines])
         summary = {"claims": claims, OPEN: {s.id: s.finding for s in sections if not s.verdict}}
-        return Report("The paper, checked", _INTRODUCTION, sections, summary, text)
+        blind = [s.title for s in sections if s.control and s.control.verdict != CONTRADICTED]
+        warnings = [
+            f"{title}: the rule does not contradict the false twin, so its verdict means little." for title in blind
+        ]
+        return Report("The paper, checked", _INTRODUCTION, sections, summary, text, warnings)

@@ -1,79 +1,70 @@
 """The claims that a risk is bounded: Propositions 2.1 and 2.2, Theorems 3.1, 4.1 and 4.3, Appendix A, Example 1."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torchlin.report.charts import Panel, Series
-from torchlin.studies.paper.rules import BOUNDED, CONTRADICTED, REPRODUCED, Claim, Finding, bounded, weakest
-from torchlin.theory.predict_filter import ROUNDING
+from torchlin.report.content import Panel, Series
+from torchlin.studies.paper.measurements import NATURAL
+from torchlin.studies.paper.rules import BOUNDED, CONTRADICTED, REPRODUCED, Claim, Finding, Statement, bounded, together
 
 
-def trusted(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[~rows["note"].fillna("").astype(str).str.contains(ROUNDING, regex=False)]
+def _bound(rows: pd.DataFrame, name: str, is_lower: bool, without: str | None) -> Finding:
+    held = rows[rows[f"{name}_applies"].eq(True)]
+    value = held[[term for term in held if str(term).startswith(f"{name}.") and term != f"{name}.{without}"]].sum(
+        axis=1
+    )
+    ratio, what = (value / held["risk"], "bound/risk") if is_lower else (held["risk"] / value, "risk/bound")
+    return bounded(held.assign(ratio=ratio), what, f"{name}, up to constants")
 
 
-def _bounds(names: tuple[str, ...], rows: pd.DataFrame) -> Finding:
-    verdicts, evidence, panels, sentences = [], {}, [], []
-    for name in names:
-        held = trusted(rows[rows[f"{name}_applies"].eq(True)])
-        lower = "lower" in name
-        ratio = held[name] / held["risk"] if lower else held["risk"] / held[name]
-        what = "bound/risk" if lower else "risk/bound"
-        verdict, evidence[name], panel = bounded(held.assign(ratio=ratio), f"worst {what}", f"{name}, up to constants")
-        verdicts.append(verdict)
-        panels.append(panel)
-        sentences.append(
-            f"Over {len(held)} settings, {name} needs c_{{1}} = {evidence[name]['constant']:.3g}, and its "
-            f"worst {what} changes by a factor of {evidence[name]['growth']:.3g} from small to large n."
-        )
-    rule = f"The ratios are taken wherever the bound applies, with c_{{2}} = c_{{3}} = 1. {BOUNDED}"
-    return Finding(weakest(verdicts), rule, " ".join(sentences), evidence, panels)
+def _bounds(
+    rows: pd.DataFrame, upper: str | None = None, lower: str | None = None, without: str | None = None
+) -> Finding:
+    rows = rows[rows["measurement"] == "survey"]
+    found = {name: _bound(rows, name, name == lower, without) for name in (upper, lower) if name}
+    return together(
+        found,
+        f"The ratios are taken at every setting tried where the bound applies, with c_{{2}} = c_{{3}} = 1. {BOUNDED}",
+    )
 
 
-def _sgd_bounds(rows: pd.DataFrame) -> Finding:
-    found = _bounds(("sgd_upper", "sgd_lower"), rows[rows["measurement"] == "survey"])
-    floor = rows[rows["measurement"] == "log_base"].assign(ratio=rows["risk"] / rows["expression"])
-    natural, binary = floor[floor["log_base"] != 2], floor[floor["log_base"] == 2]
+def _sgd_bounds(rows: pd.DataFrame, **terms: Any) -> Finding:
+    """The statement itself is shown beside what natural logarithms do to it."""
+    found = _bounds(rows, **terms)
+    if "without" in terms:
+        return found
+    floor = rows[rows["measurement"] == "log_base"].assign(ratio=rows["risk"] / rows["sgd_upper.variance"])
+    natural, binary = floor[floor["algo"] == NATURAL], floor[floor["algo"] == "sgd"]
     series = [
-        Series("natural log, as in torchlin", natural["n"], natural["ratio"], 1, "--"),
+        Series("natural log", natural["n"], natural["ratio"], 1, "--"),
         Series("log to base 2", binary["n"], binary["ratio"], 0, "--"),
     ]
     last = {"natural": natural["ratio"].iloc[-1], "base_2": binary["ratio"].iloc[-1]}
     sentence = (
-        " The paper doesn't give the base of log n, and it matters. With natural logarithms the last step is "
-        "η·n^{−0.69}, not η/n, and its noise outweighs D/N at very large n where D is small. On the isotropic "
-        f"problem at n = 10^{{26}}, the risk is {last['natural']:.3g} times σ^{{2}}D/N; with base 2, "
-        f"{last['base_2']:.3g} times."
+        " With natural logarithms the upper bound fails. The last step is then η·n^{−0.69}, not η/n, and its noise "
+        "outweighs D/N at very large n where D is small. On the isotropic problem at n = 10^{26}, the risk is "
+        f"{last['natural']:.3g} times σ^{{2}}D/N; with base 2, {last['base_2']:.3g} times."
     )
-    panel = Panel("n", "risk / (σ²D/N)", series, "isotropic, η = 1/(4 tr Σ)")
     return replace(
         found,
         sentence=found.sentence + sentence,
         evidence=found.evidence | {"isotropic_by_log_base": last},
-        panels=[*found.panels, panel],
+        panels=[*found.panels, Panel("n", "risk / (σ²D/N)", series, "isotropic, η = 1/(4 tr Σ)")],
     )
 
 
-def _fixed_design(rows: pd.DataFrame) -> Finding:
-    ratio = rows["risk"] / rows["expression"]
-    rows = rows.assign(ratio=np.maximum(ratio, 1 / ratio))
-    parts = {
-        algo: bounded(rows[rows["algo"] == algo], "worst factor between risk and expression", algo)
-        for algo in ("ridge", "gd")
-    }
-    evidence = {algo: part[1] for algo, part in parts.items()}
-    sentence = (
-        f"The expressions are within a factor of {evidence['ridge']['constant']:.3g} of ridge's risk, "
-        f"and {evidence['gd']['constant']:.3g} of GD's."
-    )
+def _fixed_design(rows: pd.DataFrame, expression: str) -> Finding:
+    rows = rows.assign(ratio=np.maximum(rows["risk"] / rows[expression], rows[expression] / rows["risk"]))
+    found = {algo: bounded(rows[rows["algo"] == algo], "factor between the two", algo) for algo in ("ridge", "gd")}
     rule = f"The ratio is the larger of risk/expression and its inverse, for spectra of rank n. {BOUNDED}"
-    return Finding(weakest(p[0] for p in parts.values()), rule, sentence, evidence, [p[2] for p in parts.values()])
+    return together({algo: replace(each, sentence=f"the {each.sentence}") for algo, each in found.items()}, rule)
 
 
-def _example(rows: pd.DataFrame, violators: tuple[str, ...] = ("polylog", "spike")) -> Finding:
+def _example(rows: pd.DataFrame, violators: Sequence[str]) -> Finding:
     constants = rows.pivot(index="n", columns="problem", values="assumption_3")
     growth = constants.iloc[-1] / constants.iloc[-3]
     agrees = [growth[name] >= 2 if name in violators else growth[name] <= 1.1 for name in map(str, constants)]
@@ -93,51 +84,84 @@ def _example(rows: pd.DataFrame, violators: tuple[str, ...] = ("polylog", "spike
 
 _RIDGE_TYPE = "λ̃^{2}‖w*‖^{2}_{Σ^{−1}, head} + ‖w*‖^{2}_{Σ, tail} + σ^{2}D/n"
 
-
-def _claim(title: str, statement: str, *names: str) -> Claim:
-    return Claim(title, statement, ("survey",), partial(_bounds, names))
-
-
 CLAIMS = {
-    "proposition_2_1": _claim(
+    "proposition_2_1": Claim(
         "Proposition 2.1: ridge's bounds",
-        f"Up to constants, ridge's risk is {_RIDGE_TYPE}, where λ̃ = λ + Σ_{{i>k*}} λ_{{i}}/n.",
-        "ridge_upper",
-        "ridge_lower",
+        ("survey",),
+        _bounds,
+        Statement(
+            f"Up to constants, ridge's risk is {_RIDGE_TYPE}, where λ̃ = λ + Σ_{{i>k*}} λ_{{i}}/n.",
+            {"upper": "ridge_upper", "lower": "ridge_lower"},
+        ),
+        Statement(
+            "The upper bound holds without its variance σ^{2}D/n.", {"upper": "ridge_upper", "without": "variance"}
+        ),
     ),
     "proposition_2_2": Claim(
         "Proposition 2.2: SGD's bounds",
-        "Up to constants, SGD's risk is at least ‖Π_{t}(I − η_{t}Σ)w*‖^{2}_{Σ} + σ^{2}D/N, with N = n/log n, "
-        "and at most that plus ‖w*‖^{2}_{Σ} D/N.",
         ("survey", "log_base"),
         _sgd_bounds,
+        Statement(
+            "Up to constants, SGD's risk is at least ‖Π_{t}(I − η_{t}Σ)w*‖^{2}_{Σ} + σ^{2}D/N, with N = n/log n, "
+            "and at most that plus ‖w*‖^{2}_{Σ} D/N.",
+            {"upper": "sgd_upper", "lower": "sgd_lower"},
+        ),
+        Statement("The upper bound holds without the bias past k*.", {"upper": "sgd_upper", "without": "tail_bias"}),
     ),
-    "theorem_3_1": _claim(
+    "theorem_3_1": Claim(
         "Theorem 3.1: a ridge-type upper bound for GD",
-        f"Up to constants, GD's risk is at most {_RIDGE_TYPE}, which is ridge's bound at λ = 1/(ηt).",
-        "gd_upper_ridge_type",
+        ("survey",),
+        _bounds,
+        Statement(
+            f"Up to constants, GD's risk is at most {_RIDGE_TYPE}, which is ridge's bound at λ = 1/(ηt).",
+            {"upper": "gd_upper_ridge_type"},
+        ),
+        Statement("The bound holds without its first term.", {"upper": "gd_upper_ridge_type", "without": "head_bias"}),
     ),
-    "theorem_4_1": _claim(
+    "theorem_4_1": Claim(
         "Theorem 4.1: a lower bound for GD",
-        "Up to constants, GD's risk is at least the bias of least squares plus the variance of ridge at λ = 1/(ηt).",
-        "gd_lower",
+        ("survey",),
+        _bounds,
+        Statement(
+            "Up to constants, GD's risk is at least the bias of least squares plus the variance of ridge at "
+            "λ = 1/(ηt).",
+            {"lower": "gd_lower"},
+        ),
+        Statement("It is at least both the bias and the variance of that ridge.", {"lower": "gd_upper_ridge_type"}),
     ),
-    "theorem_4_3": _claim(
+    "theorem_4_3": Claim(
         "Theorem 4.3: an SGD-type upper bound for GD",
-        "For t ≤ bn, up to constants, GD's risk is at most a bias that decays exponentially in the head, plus "
-        "σ^{2}D/n, plus an effective variance of order D/n + (D_{1}/n)^{2}.",
-        "gd_upper_sgd_type",
+        ("survey",),
+        _bounds,
+        Statement(
+            "For t ≤ bn, up to constants, GD's risk is at most a bias that decays exponentially in the head, plus "
+            "σ^{2}D/n, plus an effective variance of order D/n + (D_{1}/n)^{2}.",
+            {"upper": "gd_upper_sgd_type"},
+        ),
+        Statement(
+            "The bound holds without its effective variance.",
+            {"upper": "gd_upper_sgd_type", "without": "effective_variance"},
+        ),
     ),
     "example_1": Claim(
         "Example 1: which spectra decay fast and continuously",
-        "Exponential and polynomial spectra satisfy Assumption 3, and polylogarithmic and spike spectra violate it.",
         ("spectra",),
         _example,
+        Statement(
+            "Exponential and polynomial spectra satisfy Assumption 3, and polylogarithmic and spike spectra "
+            "violate it.",
+            {"violators": ("polylog", "spike")},
+        ),
+        Statement("The polylogarithmic spectrum satisfies it too.", {"violators": ("spike",)}),
     ),
     "appendix_a": Claim(
         "Appendix A: fixed design",
-        "In fixed design, Theorems A.1 and A.2 give the risks of ridge and GD up to constants.",
         ("fixed_design",),
         _fixed_design,
+        Statement(
+            "In fixed design, Theorems A.1 and A.2 give the risks of ridge and GD up to constants.",
+            {"expression": "expression"},
+        ),
+        Statement("They do so without their variance terms.", {"expression": "expression_bias"}),
     ),
 }

@@ -1,7 +1,6 @@
 """The paper's open questions, measured at sizes that can be sampled. There are no verdicts here."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,60 +8,75 @@ import pandas as pd
 
 from torchlin.algorithms import GD, PCR, MultiEpochSGD, Ridge
 from torchlin.problems import Polylog, Spike
-from torchlin.report.charts import Panel, Series
-from torchlin.report.page import Section
+from torchlin.report.content import Panel, Section, Series
 from torchlin.report.tables import number
-from torchlin.runner.job import Spec
-from torchlin.studies.base import Row, Unit
-from torchlin.studies.compare import paired_ratio
-from torchlin.studies.paper.measurements import CLASSIC, MILD, PROBLEMS, SAMPLED_N, entrant, tuned
+from torchlin.runner.spec import Spec
+from torchlin.studies.experiment import Unit
+from torchlin.studies.paper.measurements import CLASSIC, GD_TUNED, MILD, PROBLEMS, SAMPLED_N, Units, space, tuned
+from torchlin.studies.rows import SettingRow, paired_ratio
 from torchlin.theory.bounds import Instance, gd_upper_sgd_type
 
 _RIVALS_N = 128
 _REUSE = {
-    order: [entrant(f"{epochs} epochs, {order}", MultiEpochSGD, epochs=epochs, order=order) for epochs in (2, 8)]
+    order: [
+        space(f"{epochs} epochs, {order}", MultiEpochSGD, epochs=epochs, order=order, log_base=2) for epochs in (2, 8)
+    ]
     for order in ("reshuffle", "replacement")
 }
-_RIVALS = (*CLASSIC, entrant("pcr", PCR), *_REUSE["reshuffle"], *_REUSE["replacement"])
+_RIVALS = (*CLASSIC, space("pcr", PCR), *_REUSE["reshuffle"], *_REUSE["replacement"])
 _OVERSHOOT = (1, 1.005, 1.01, 1.02, 1.05, 1.1, 1.3, 1.6, 1.9)
 _QUIET = "spike, α=0.25, σ²=0.001"
 
 
-def _beyond_limits(spec: Spec) -> list[Row]:
+@dataclass(frozen=True, kw_only=True)
+class QuestionRow(SettingRow):
+    question: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignRow(QuestionRow):
+    design: str
+    gaussian_form: float
+
+
+def _beyond_limits(spec: Spec) -> list[QuestionRow]:
     penalties = [share / spec.n for share in (-0.85, -0.8, -0.7, -0.6, -0.4, -0.2, 0, 0.25, 0.5, 1)]
-    ridge = replace(entrant("signed ridge", Ridge), grid={"penalty": penalties})
-    rows = tuned(spec, _QUIET, ridge, *(entrant(f"gd at {lr}/gram", GD, lr=f"{lr}/gram") for lr in _OVERSHOOT))
-    return [row | {"question": "limits"} for row in rows]
+    ridge = replace(space("signed ridge", Ridge), grid={"penalty": penalties})
+    rows = tuned(spec, _QUIET, ridge, *(space(f"gd at {lr}/gram", GD, lr=f"{lr}/gram") for lr in _OVERSHOOT))
+    return [row.extended(QuestionRow, question="limits") for row in rows]
 
 
-def _gaussian_form(spec: Spec, label: str) -> list[Row]:
+def _gaussian_form(spec: Spec, label: str) -> list[DesignRow]:
     steps = np.unique(np.geomspace(1, 8 * spec.n, 24).round())
-    rows = tuned(spec, label, replace(CLASSIC[0], grid={"steps": [int(t) for t in steps]}))
+    rows = tuned(spec, label, replace(GD_TUNED, grid={"steps": [int(t) for t in steps]}))
     bound = gd_upper_sgd_type(Instance(spec.spectrum, spec.n, gaussian=True), steps, 0.5 / spec.spectrum.trace)
     return [
-        row | {"question": "design", "design": spec.design, "gaussian_form": v}
-        for row, v in zip(rows, bound.value, strict=True)
+        row.extended(DesignRow, question="design", design=spec.design, gaussian_form=value)
+        for row, value in zip(rows, bound.value, strict=True)
     ]
 
 
-def _rivals(spec: Spec, label: str) -> list[Row]:
-    return [row | {"question": "rivals"} for row in tuned(spec, label, *_RIVALS)]
+def _rivals(spec: Spec, label: str) -> list[QuestionRow]:
+    return [row.extended(QuestionRow, question="rivals") for row in tuned(spec, label, *_RIVALS)]
 
 
-def measure(seed: int) -> Iterator[Unit]:
+def measure(seed: int) -> Units:
     for label in ("power law, r=0.1", "power law, r=2", "spike", MILD):
-        yield partial(_rivals, Spec(problem=PROBLEMS[label], n=_RIVALS_N, seed=seed), label)
-    yield partial(_beyond_limits, Spec(problem=Spike(alpha=0.25, noise_var=0.001), n=SAMPLED_N, seed=seed))
+        spec = Spec(problem=PROBLEMS[label], n=_RIVALS_N, seed=seed)
+        yield f"rivals on {label}", Unit(partial(_rivals, spec, label), QuestionRow)
+    spec = Spec(problem=Spike(alpha=0.25, noise_var=0.001), n=SAMPLED_N, seed=seed)
+    yield "limits", Unit(partial(_beyond_limits, spec), QuestionRow)
     for label, problem in ((MILD, PROBLEMS[MILD]), ("polylog, no noise", Polylog(noise_var=0))):
         for design in ("gaussian", "rademacher", "uniform"):
             for n in (16, 32, 64, 128):
-                yield partial(_gaussian_form, Spec(problem=problem, n=n, seed=seed, design=design), label)
+                spec = Spec(problem=problem, n=n, seed=seed, design=design)
+                yield f"{design} {label} at n={n}", Unit(partial(_gaussian_form, spec, label), DesignRow)
 
 
 def _rival_section(rows: pd.DataFrame) -> Section:
     best = rows[rows["best"].eq(True)].set_index(["problem", "algo"]).sort_index()
     problems, algos = (list(dict.fromkeys(rows[column])) for column in ("problem", "algo"))
-    ratios = {(p, a): paired_ratio(best["risks"][p, a], best["risks"][p, "gd"]) for p in problems for a in algos}
+    ratios = {(p, a): paired_ratio(best["row"][p, a], best["row"][p, "gd"]) for p in problems for a in algos}
     table = [["risk / tuned GD's", *problems]]
     table += [
         [a, *(number(*ratios[p, a]) + " †" * isinstance(best["edge"][p, a], str) for p in problems)] for a in algos[1:]

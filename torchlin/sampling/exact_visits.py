@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchlin.data import Sample
-from torchlin.data.sample import Held, outer
-from torchlin.theory.blocks import Block, advance, blocks
-from torchlin.theory.forms import Visits
+from torchlin.data.sample import StoredRows, outer
+from torchlin.forms.visits import Visits
+from torchlin.sampling.blocks import Block, advance, blocks
 
 
 class _Noise:
@@ -26,7 +26,7 @@ class _Noise:
     def __init__(self, form: Visits, sample: Sample) -> None:
         self.sample, self.one_pass = sample, form.batches.one_pass
         lanes, width = sample.eigenvalues.shape
-        self.dual = isinstance(sample.data, Held) and sample.n < width
+        self.dual = isinstance(sample.data, StoredRows) and sample.n < width
         if self.dual and "weighted gram" not in sample.cache:
             sample.cache["weighted gram"] = outer(sample.data.batch()[0] * sample.eigenvalues.sqrt()[:, None])
         columns = 0 if self.one_pass else sample.n
@@ -44,9 +44,9 @@ class _Noise:
     def advance(self, block: Block, X: Tensor) -> Tensor:
         """‖W‖²_Σ at the block's logged steps: (T, lanes)."""
         lanes, visits, _ = X.shape
-        rows = block.stretch.rows
-        if isinstance(rows, slice):
-            rows = torch.arange(rows.start, rows.stop, device=X.device).expand(lanes, -1)
+        visited = block.stretch.rows
+        rows = torch.arange(visited.start, visited.stop) if isinstance(visited, slice) else torch.from_numpy(visited)
+        rows = rows.to(X.device).expand(lanes, -1)
         if self.one_pass:
             self._make_room(visits)
         _, height, columns = self.states[0].shape

@@ -1,19 +1,48 @@
-"""From a config's `_target_` nodes to objects."""
+"""The names in conf/, and the objects that their `_target_` nodes stand for. Both doors to torchlin use them."""
 
-import copy
 import inspect
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from torchlin.folder import OPAQUE
-from torchlin.settings import SettingError, known_keys, locate
+import yaml
 
+from torchlin.folder import OPAQUE
+from torchlin.settings import SettingError, choice, known_keys, locate
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
 _FACTORIES = ("optimizer", "scheduler")  # These are called later, with or without `_partial_`.
 
 
+def merged(node: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with some keys changed. A key may be dotted, and a dictionary is merged."""
+    result = dict(node)
+    for key, value in changes.items():
+        first, _, rest = key.partition(".")
+        if rest or isinstance(value, Mapping):
+            inner = result.get(first)
+            value = merged(inner if isinstance(inner, Mapping) else {}, {rest: value} if rest else value)
+        result[first] = value
+    return result
+
+
+def names(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def preset(group: str, name: str) -> dict[str, Any]:
+    """The node of a built-in such as algo=adam. Hydra's compose would clash with a caller's own Hydra."""
+    own = yaml.safe_load((CONF / group / f"{choice(group, name, names(group))}.yaml").read_text(encoding="utf-8"))
+    node: dict[str, Any] = {}
+    for parent in own.pop("defaults", ["_self_"]):
+        node = merged(node, own if parent == "_self_" else preset(group, parent))
+    return node
+
+
 def build(key: str, node: Any) -> Any:
-    """Hydra's `instantiate`, but a wrong name or key is one line, and a plug-in's own error is not wrapped."""
+    """Not Hydra's `instantiate`: that wraps a wrong key and a plug-in's own error alike, and we tell them apart."""
     if isinstance(node, list):
         return [build(key, item) for item in node]
     if not isinstance(node, Mapping):
@@ -23,6 +52,8 @@ def build(key: str, node: Any) -> Any:
         return arguments
     if node.get(OPAQUE):
         raise SettingError(f"{key} was a Python object whose settings could not be saved. Run its script again.")
+    if missing := [name for name, value in arguments.items() if isinstance(value, str) and value == "???"]:
+        raise SettingError(f"{key}.{missing[0]} has no value. Give {key} as an object that has one.")
     target = locate(f"{key}._target_", node["_target_"])
     if not callable(target):
         raise SettingError(f"{key}._target_={node['_target_']} is not a class or a function. Check the name.")
@@ -49,19 +80,4 @@ def build_group(key: str, node: Any) -> Any:
 
 
 def build_algorithm(node: Mapping[str, Any], changes: Mapping[str, Any]) -> Any:
-    """An algorithm with some keys changed. A key may be dotted, and a dictionary is merged."""
-    changed = copy.deepcopy(dict(node))
-
-    def assign(parent: dict[str, Any], key: str, value: Any) -> None:
-        first, _, rest = key.partition(".")
-        if not rest and not isinstance(value, Mapping):
-            parent[first] = value
-            return
-        if not isinstance(parent.get(first), dict):
-            parent[first] = {}
-        for name, item in ({rest: value} if rest else value).items():
-            assign(parent[first], name, item)
-
-    for key, value in changes.items():
-        assign(changed, key, value)
-    return build_group("algo", changed)
+    return build_group("algo", merged(node, changes))

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 
 from torchlin.algorithms.plan import Loop
+from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample
-from torchlin.data.batches import fixed, reshuffle
-from torchlin.data.sample import Held
-from torchlin.data.streams import Stream, generator
-from torchlin.runner.loop import Diagonal, Linear, train
-from torchlin.runner.piece import Piece
-from torchlin.theory.blocks import advance, blocks
-from torchlin.theory.forms import Visits
+from torchlin.data.sample import StoredRows
+from torchlin.forms.batches import fixed, reshuffle
+from torchlin.forms.visits import Visits
+from torchlin.sampling.blocks import advance, blocks
+from torchlin.sampling.loop import Diagonal, Linear, train
+from torchlin.sampling.segment import Segment
+from torchlin.streams import Stream, generator
 
 
 def _stretch_length(loop: Loop, sample: Sample) -> int:
@@ -32,12 +33,12 @@ def _stretch_length(loop: Loop, sample: Sample) -> int:
     return 2 ** int(np.clip(np.log2(steps), 0, 3 if loop.solver else 8))
 
 
-def diagonalised(loop: Loop, sample: Sample, may_rotate: bool) -> tuple[Held, Tensor] | None:
+def diagonalised(loop: Loop, sample: Sample) -> tuple[StoredRows, Tensor] | None:
     """For a long full-batch loop that commutes with rotations: the data as (s, Uᵀy), and V, where X = U diag(s) Vᵀ.
 
     The loss of the weights Vu is unchanged, and a step costs n operations. The SVD costs about n steps.
     """
-    pays = may_rotate and loop.batches.epochs > sample.n
+    pays = sample.mode != "dense" and loop.batches.epochs > sample.n
     full_batch = loop.batches.per_epoch == 1 and loop.batches.order in (fixed, reshuffle)
     if not (full_batch and (pays or loop.in_span)) or sample.eigenvalues.shape[1] <= sample.n:
         return None
@@ -49,7 +50,7 @@ def diagonalised(loop: Loop, sample: Sample, may_rotate: bool) -> tuple[Held, Te
     else:
         V, s, Uh = torch.linalg.svd(X.mT, full_matrices=False)
         U = Uh.mT
-    return Held(s, (y[:, None] @ U)[:, 0]), V
+    return StoredRows(s, (y[:, None] @ U)[:, 0]), V
 
 
 class _Trainer:
@@ -121,11 +122,11 @@ def _batches(loop: Loop, sample: Sample, length: int, done: int) -> Iterator[tup
         yield from zip(X.split(size, 1), y.unsqueeze(1).split(size, 2), strict=True)
 
 
-def autograd_pieces(
-    loop: Loop, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None, may_rotate: bool
-) -> Iterator[Piece]:
+def autograd_segments(
+    loop: Loop, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None
+) -> Iterator[Segment]:
     """The logged steps after 0, or after the state's."""
-    turned, basis = diagonalised(loop, sample, may_rotate) or (None, None)
+    turned, basis = diagonalised(loop, sample) or (None, None)
     length, logged, lanes = _stretch_length(loop, sample), set(steps), len(sample.trials)
     with _own_randomness(sample):
         trainer = _Trainer(loop, sample, basis)
@@ -147,8 +148,10 @@ def autograd_pieces(
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 converged = loop.solver and trainer.optimizer.converged  # type: ignore[attr-defined]
-            if converged and trainer.step not in logged:
-                continue
+            if converged and trainer.step not in logged:  # It will be the same at the next logged step.
+                weights.append(trainer.estimate())
+                losses.append(loss)
+                sizes.append((lr, trainer.step_sum))
             rates = np.reshape(sizes, (-1, 2))
             columns = {
                 "risk": sample.risk(trainer.unrotated(weights)).cpu().numpy(),
@@ -156,20 +159,20 @@ def autograd_pieces(
                 "lr": rates[:, :1],
                 "step_sum": rates[:, 1:],
             }
-            yield Piece(
+            yield Segment(
                 trainer.step,
                 columns,
                 lambda: trainer.unrotated([trainer.estimate()])[0],
                 trainer.state if trainer.resumable else None,
                 converged,
-                [str(warning.message) for warning in caught],
+                [Caveat(Kind.OTHER, str(warning.message)) for warning in caught],
             )
             weights, losses, sizes = [], [], []
 
 
-def block_pieces(
+def block_segments(
     form: Visits, length: int, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None
-) -> Iterator[Piece]:
+) -> Iterator[Segment]:
     """The same iterates by the triangular-solve kernel."""
     lanes, width = sample.eigenvalues.shape
     weights = state["weights"].to(sample.w_star.device) if state else sample.w_star.new_zeros(lanes, 2, width)
@@ -190,5 +193,5 @@ def block_pieces(
             "lr": np.array([form.rate(s) for s in steps[rows]]).reshape(-1, 1),
             "step_sum": sums[rows, None],
         }
-        yield Piece(step, columns, weights[:, 0].clone, {"step": step, "weights": weights}.copy)
+        yield Segment(step, columns, weights[:, 0].clone, {"step": step, "weights": weights}.copy)
         seen, risks, losses = step, [], []

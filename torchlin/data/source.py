@@ -4,24 +4,19 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import torch
 
-from torchlin import memory
-from torchlin.data import streams
+from torchlin import memory, streams
 from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
 from torchlin.data.reduction import reduced
-from torchlin.data.sample import Flowing, Held, Sample
+from torchlin.data.sample import Sample, StoredRows, StreamedRows
+from torchlin.modes import MAX_ROWS, MODES, Needs
 from torchlin.problems import Spectrum
 from torchlin.settings import SettingError, brief, choice, whole
 
-Needs = Literal["rows", "span", "literal"]
-NEEDS: tuple[Needs, ...] = ("rows", "span", "literal")  # From the least demanding to the most.
-MODES = ("auto", "dense", "streamed", "reduced")
-MAX_ROWS = 10**9
 MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
 _CPU = torch.device("cpu")
 
@@ -69,7 +64,7 @@ class Source:
         noise = np.stack([streams.noise(seed, trial, start, start + signal.shape[1]) for trial in trials])
         return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
 
-    def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> Held:
+    def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> StoredRows:
         rows = np.empty((len(trials), stop - start, self.width))
         w_star = torch.from_numpy(self.columns.coordinates[1])
 
@@ -81,27 +76,29 @@ class Source:
             list(pool.map(fill, range(len(trials))))
         X = torch.from_numpy(rows)
         signal = torch.stack([lane @ w_star for lane in X]).to(device)
-        return Held(X.to(device), self._noisy(signal, seed, trials, start) if noisy else signal)
+        return StoredRows(X.to(device), self._noisy(signal, seed, trials, start) if noisy else signal)
 
     def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
         columns, n = self.columns, self.columns.n
-        sample = partial(Sample, n=n, seed=seed, trials=trials, noise_var=columns.spectrum.noise_var)
+        sample = partial(Sample, n=n, mode=self.mode, seed=seed, trials=trials, noise_var=columns.spectrum.noise_var)
         if self.folded:
             lanes = [fold(columns, self.design, seed, trial, device) for trial in trials]
             X, signal, lam, w_star, cross = (torch.stack(parts) for parts in zip(*lanes, strict=True))
             data, floor = (
-                Held(X, self._noisy(signal, seed, trials, 0)),
+                StoredRows(X, self._noisy(signal, seed, trials, 0)),
                 columns.spectrum.bands(2 * n).energy.sum(),
             )
-            return sample(data, Held(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross)
+            return sample(
+                data, StoredRows(X, signal), eigenvalues=lam, w_star=w_star[0], floor=float(floor), cross=cross
+            )
 
         lam, w_star = (torch.from_numpy(part).to(device) for part in columns.coordinates)
         sample = partial(sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy)
         rows = partial(self._rows, seed, trials, device)
         if not self.held:
-            return sample(*(Flowing(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
+            return sample(*(StreamedRows(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
         clean = rows(False, 0, n)
-        return sample(Held(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
+        return sample(StoredRows(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
 
 
 def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> Source:

@@ -4,8 +4,7 @@ import math
 from enum import IntEnum
 
 import numpy as np
-
-from torchlin.problems.spectrum import Array
+from numpy.typing import NDArray
 
 KURTOSIS = {"gaussian": 3.0, "rademacher": 1.0, "uniform": 1.8}  # The designs, with E z⁴.
 
@@ -22,7 +21,7 @@ def generator(seed: int, trial: int, stream: Stream, *address: int) -> np.random
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(trial, stream, *address)))
 
 
-def entries(rng: np.random.Generator, design: str, rows: int, columns: int) -> Array:
+def entries(rng: np.random.Generator, design: str, rows: int, columns: int) -> NDArray[np.float64]:
     """Independent entries of mean 0 and variance 1."""
     if design == "gaussian":
         return rng.standard_normal((rows, columns))
@@ -32,7 +31,7 @@ def entries(rng: np.random.Generator, design: str, rows: int, columns: int) -> A
     return (2 * bits.view(np.int8) - 1).astype(float).reshape(rows, columns)
 
 
-def noise(seed: int, trial: int, start: int, stop: int) -> Array:
+def noise(seed: int, trial: int, start: int, stop: int) -> NDArray[np.float64]:
     """Standard normal label noise for rows start … stop − 1, the same in every data mode."""
     size = 1024
     tiles = range(start // size, -(-stop // size))

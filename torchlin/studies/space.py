@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from torchlin.algorithms.plan import Algorithm, Knob, Scales
-from torchlin.settings import SettingError, count, known_keys, real, whole
-from torchlin.studies.base import Maker
+from torchlin.algorithms.plan import Algorithm, Scales
+from torchlin.settings import SettingError, count, known_keys, real
+from torchlin.studies.experiment import Maker
+from torchlin.tuner import Knob, grid
 
 
 @dataclass(frozen=True)
-class Entrant:
+class SearchSpace:
     """An algorithm in a study, with the user's fixed keys and grid."""
 
     name: str
@@ -26,7 +25,7 @@ class Entrant:
     def variants(self, scales: Scales) -> list[Algorithm]:
         """The settings that span its search, any of which may need more of the sample than the default does."""
         plan = self.search(scales)
-        key, values = (plan.key, points(plan, plan.low, plan.high, 2)) if isinstance(plan, Knob) else plan
+        key, values = (plan.key, grid(plan, plan.low, plan.high, 2)) if isinstance(plan, Knob) else plan
         return [self.at(key, value) for value in values]
 
     def search(self, scales: Scales) -> Knob | tuple[str | None, Sequence[Any]]:
@@ -64,8 +63,3 @@ class Entrant:
 
 def numeric(values: Sequence[Any]) -> bool:
     return all(isinstance(value, int | float) for value in values)
-
-
-def points(knob: Knob, low: float, high: float, number: int) -> list[Any]:
-    values = np.clip(np.geomspace(float(low), float(high), max(number, 2)), float(low), float(high)).tolist()
-    return sorted({whole(knob.key, np.rint(value)) for value in values} if knob.integer else set(values))

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from torchlin.caveats import Caveat
 from torchlin.problems.spectrum import Array
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """The next logged steps of a group of trials."""
 
     reached: int  # The step that the method has come to.
@@ -16,4 +17,4 @@ class Piece(NamedTuple):
     weights: Callable[[], Tensor] | None = None  # The estimate so far: (lanes, width).
     state: Callable[[], dict[str, Any]] | None = None  # From which the method can go on, if it can.
     final: bool = False  # All later steps would repeat the last.
-    warnings: Sequence[str] = ()
+    caveats: Sequence[Caveat] = ()

@@ -1,7 +1,7 @@
 """SGD, a block of steps at a time, with the iterates of the step-by-step loop.
 
 Visit i adds δᵢxᵢ to the weights. Given the residuals r at the start of a block, with K = XXᵀ on its rows,
-δ solves the triangular system (I + diag(η) · K[earlier steps]) δ = diag(η) r.
+δ solves the triangular system (I + diag(η) · K[earlier steps]) δ = diag(η) r. A block has B visits.
 """
 
 from bisect import bisect_right
@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from torchlin.data import Sample
-from torchlin.data.batches import Stretch
-from torchlin.theory.forms import Visits
+from torchlin.forms.batches import Stretch
+from torchlin.forms.visits import Visits
+from torchlin.problems.spectrum import Array
 
 
 class Block(NamedTuple):
@@ -33,27 +34,40 @@ class Block(NamedTuple):
         return torch.linalg.solve_triangular(lower, self.rate[:, None] * residual, upper=False, unitriangular=True)
 
 
+def _mean_of_iterates(first: np.ndarray, last: np.ndarray, done: int, step: np.ndarray) -> Array:
+    """Rows of `Block.mix`, for the means of the iterates `first` … `last` (T, 1) in a block after `done` steps."""
+    before_block = np.maximum(done - first + 1, 0)  # These iterates are in the estimate at the block's start.
+    in_block = last - np.maximum(first, done + 1) + 1  # Each of these contains the iterate at the block's start,
+    since_visit = np.maximum(last - np.maximum(first, step) + 1, 0)  # and each visit's increment from its step on.
+    return np.hstack([before_block, in_block, since_visit]) / (last - first + 1)
+
+
 def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done: int = 0) -> Iterator[Block]:
+    """Blocks of at most `length` steps, after the first `done`, with the ascending `steps` logged."""
     batches = form.batches
-    after = batches.steps if form.average_after is None else form.average_after
+    first_averaged = (batches.steps if form.average_after is None else form.average_after) + 1
     for stretch in batches.walk(sample, length, done):
         start, end = stretch.done, stretch.done + stretch.steps
-        step = np.arange(batches.samples_seen(end) - batches.samples_seen(start)) // batches.size
-        rate = (np.array([form.rate(s) for s in range(start + 1, end + 1)]) / np.bincount(step))[step]
         logged = steps[bisect_right(steps, start) : bisect_right(steps, end)]
 
-        t = np.array([end, end, *logged])[:, None]
-        skipped = np.minimum(t - 1, after)  # The estimate at t is the mean of the iterates in (skipped, t].
-        skipped[1] = end - 1
-        counted = [np.maximum(start - skipped, 0), t - np.maximum(start, skipped)]
-        mix = np.hstack([*counted, np.maximum(t - np.maximum(start + step, skipped), 0)]) / (t - skipped)
+        batch = np.arange(batches.samples_seen(end) - batches.samples_seen(start)) // batches.size  # Of each visit.
+        step = start + 1 + batch
+        batch_size = np.bincount(batch)[batch]
+        rate = np.array([form.rate(s) for s in range(start + 1, end + 1)])[batch] / batch_size
         weight = rate[:, None] * (step[:, None] > step)
-        share = (t[2:] == start + 1 + step) / np.bincount(step)[step]
+
+        last = np.array([end, end, *logged])[:, None]
+        first = np.minimum(last, first_averaged)
+        first[1] = end  # The second row is the iterate itself.
+        mix = _mean_of_iterates(first, last, start, step)
+        share = (last[2:] == step) / batch_size
         parts = (torch.from_numpy(part).to(sample.w_star.device) for part in (rate, weight, mix, share))
         yield Block(stretch, logged, *parts)
 
 
 def advance(block: Block, state: Tensor, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """From `state`, the estimate and the iterate (lanes, 2, columns), to the rows of `block.mix`; and δ."""
-    delta = block.solve(X @ X.mT, (y[:, None] - state[:, 1:] @ X.mT).mT).mT
-    return torch.baddbmm(block.mix[:, :2] @ state, block.mix[:, 2:] * delta, X), delta[:, 0]
+    residual = y[:, None] - state[:, 1:] @ X.mT  # (lanes, 1, B)
+    delta = block.solve(X @ X.mT, residual.mT).mT
+    from_state, from_visits = block.mix[:, :2], block.mix[:, 2:]
+    return torch.baddbmm(from_state @ state, from_visits * delta, X), delta[:, 0]

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-from torchlin.data.sample import Sample
-from torchlin.data.streams import Stream, generator
 from torchlin.settings import SettingError
+from torchlin.streams import Stream, generator
 
 Order = Callable[[int, int, np.random.Generator], ArrayLike]  # (n, epoch from 0, rng) -> n row indices
 
@@ -32,12 +29,17 @@ def replacement(n: int, epoch: int, rng: np.random.Generator) -> ArrayLike:
 ORDERS: dict[str, Order] = {"reshuffle": reshuffle, "fixed": fixed, "replacement": replacement}
 
 
+class Trials(Protocol):
+    seed: int
+    trials: range
+
+
 class Stretch(NamedTuple):
     """Consecutive steps of one epoch."""
 
     done: int  # The steps before it.
     steps: int
-    rows: slice | Tensor
+    rows: slice | np.ndarray  # The same for all trials, or indices (trials, visits).
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,15 @@ class Batches:
     def _in_order(self, epoch: int) -> bool:
         return self.order is fixed or (self.order is reshuffle and epoch == 0)
 
-    def _visits(self, sample: Sample, epoch: int) -> Tensor:
+    def _visits(self, sample: Trials, epoch: int) -> np.ndarray:
         rngs = (generator(sample.seed, trial, Stream.ORDER, epoch) for trial in sample.trials)
         lanes = [np.asarray(self.order(self.n, epoch, rng)) for rng in rngs]
         for rows in lanes:
             if rows.shape != (self.n,) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= self.n:
                 raise SettingError(f"algo.order must return n = {self.n} integers from 0 to n − 1 each epoch.")
-        return torch.from_numpy(np.stack(lanes).astype(np.int64)).to(sample.w_star.device)
+        return np.stack(lanes).astype(np.int64)
 
-    def walk(self, sample: Sample, length: int, done: int = 0) -> Iterator[Stretch]:
+    def walk(self, sample: Trials, length: int, done: int = 0) -> Iterator[Stretch]:
         """The steps after the first `done`, in stretches of at most `length` steps."""
         for epoch in range(done // self.per_epoch, self.epochs):
             visits = None if self._in_order(epoch) else self._visits(sample, epoch)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from torchlin.data import Sample
-from torchlin.theory.forms import Filter
+from torchlin.forms.filters import Filter
+from torchlin.problems.spectrum import Array
 
 
 class Modes(NamedTuple):
@@ -37,19 +38,19 @@ def _modes(sample: Sample, lane: int, precise: bool) -> Modes:
     return Modes(mu, right, *coefficients, sample.eigenvalues[lane] @ right.square())  # type: ignore[call-arg]
 
 
-def _gains(form: Filter, sample: Sample, lane: int, t: Tensor) -> tuple[Modes, Tensor]:
+def _gains(form: Filter, sample: Sample, lane: int, t: Array) -> tuple[Modes, Tensor]:
     for precise in (False, True):
         if (key := f"modes {lane} {precise}") not in sample.cache:
             sample.cache[key] = _modes(sample, lane, precise)
         modes = sample.cache[key]
-        gain = form.gain(modes.mu, t[:, None])
+        gain = torch.from_numpy(form.gain(modes.mu.cpu().numpy(), t[:, None])).to(modes.mu)
         # The Gram matrix has errors of ε·μ₁, which the filter magnifies by its gain.
         if modes.mu[-1] > 1e-6 * modes.mu[0] or gain.abs().max() * modes.mu[0] < 1e6:
             break
     return modes, gain
 
 
-def bias_and_variance(form: Filter, sample: Sample, t: Tensor) -> tuple[Tensor, Tensor]:
+def bias_and_variance(form: Filter, sample: Sample, t: Array) -> tuple[Tensor, Tensor]:
     """Both (T, lanes). The bias is a sum of squared errors: as a quadratic form it would cancel near 1e-16."""
     bias, variance = [], []
     for lane in range(len(sample.trials)):
@@ -59,7 +60,7 @@ def bias_and_variance(form: Filter, sample: Sample, t: Tensor) -> tuple[Tensor, 
     return torch.stack(bias, dim=1), torch.stack(variance, dim=1)
 
 
-def estimate(form: Filter, sample: Sample, t: Tensor) -> Tensor:
+def estimate(form: Filter, sample: Sample, t: Array) -> Tensor:
     """The weights (lanes, columns) at the last of the times t."""
     lanes = (_gains(form, sample, lane, t[-1:]) for lane in range(len(sample.trials)))
     return torch.stack([modes.right @ (gain[0] * modes.observed) for modes, gain in lanes])

@@ -1,0 +1,53 @@
+"""A filter's residual r(μ) = 1 − μg(μ) as a sum over poles, Σⱼ cⱼzⱼ/(μ + zⱼ).
+
+By Cauchy's formula r(μ) = ∮ r(−z)/(μ + z) dz/2πi, on any contour around z = −μ. The midpoint rule gives the
+poles zⱼ, and the weights cⱼ = r(−zⱼ)·dzⱼ/(2πi·zⱼ).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchlin.problems.spectrum import Array
+
+Complex = NDArray[np.complex128]
+
+PRECISION = 5e-14  # Of both rules below, as measured in the tests.
+
+
+class Poles(NamedTuple):
+    """The upper half of a contour, in order from the real point `start`. The conjugates are implied."""
+
+    start: Array  # (T,), or (1,) if every t has the same contour
+    z: Complex  # (T or 1, M)
+    c: Complex  # (T, M)
+    error: Array  # Of the sum, relative to its largest z/(μ + z): (T,)
+
+
+class Contour(NamedTuple):
+    start: float
+    z: Complex
+    weight: Complex  # dz/(2πi·z)
+
+
+def _talbot(nodes: int = 24) -> Contour:
+    """z(θ) = M(a·θ·cot(bθ) − shift + i·height·θ) for θ in (−π, π), which suits e^z.
+
+    The constants are the optimal ones of Trefethen, Weideman and Schmelzer, "Talbot quadratures and rational
+    approximations" (BIT 46, 2006). With M = 24 nodes its error is that of rounding.
+    """
+    a, b, shift, height = 0.5017, 0.6407, 0.6122, 0.2645
+    theta = 2 * np.pi * (np.arange(nodes // 2) + 0.5) / nodes
+    z = nodes * (a * theta / np.tan(b * theta) - shift + 1j * height * theta)
+    tangent = nodes * (a / np.tan(b * theta) - a * b * theta / np.sin(b * theta) ** 2 + 1j * height)
+    return Contour(nodes * (a / b - shift), z, tangent / (1j * nodes * z))
+
+
+def _circle(radius: float = 1.08, nodes: int = 256) -> Contour:
+    """|1 + z| = radius, which suits (1 + z)^t for small t. The error is about radius^(t − nodes)·|1 − μ|^nodes."""
+    point = radius * np.exp(2j * np.pi * (np.arange(nodes // 2) + 0.5) / nodes).astype(complex)
+    return Contour(radius - 1, point - 1, point / (nodes * (point - 1)))
+
+
+TALBOT, CIRCLE = _talbot(), _circle()

@@ -1,0 +1,118 @@
+"""Spectral filters: the estimate Xᵀ U g(μ, t) Uᵀ y/n, where XXᵀ/n = U diag(μ) Uᵀ."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from torchlin.forms.contours import CIRCLE, PRECISION, TALBOT, Poles
+from torchlin.problems.spectrum import Array
+from torchlin.settings import whole
+
+SHORT = 64  # Fewer steps of GD than this are too few for Talbot's contour.
+
+
+def _log_decay(h: Array, t: Array | float) -> Array:
+    return t * np.log1p(-np.where(h < 1, h, 0))
+
+
+def decay(h: Array, t: Array | float) -> Array:
+    """(1 − h)^t, also for tiny h and huge t."""
+    with np.errstate(over="ignore"):
+        return np.where(h < 1, np.exp(_log_decay(h, t)), (1 - np.maximum(h, 1)) ** t)
+
+
+class Filter(ABC):
+    @property
+    def last_step(self) -> int | None:
+        """The last t of a curve from t = 0. None for a single estimate."""
+        return None
+
+    @abstractmethod
+    def gain(self, mu: Array, t: Array) -> Array:
+        """g, for one trial's μ > 0, descending (r,), and t (T, 1): (T, r)."""
+
+
+class RationalFilter(Filter):
+    """A filter whose poles are known, so that its risk can be predicted."""
+
+    @abstractmethod
+    def poles(self, t: Array) -> Poles:
+        """For times t > 0 that are all below SHORT or all not."""
+
+
+@dataclass(frozen=True)
+class Descent(RationalFilter):
+    """t steps of GD leave the residual (1 − ημ)^t."""
+
+    lr: float
+    steps: int
+
+    @property
+    def last_step(self) -> int:
+        return self.steps
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        h = self.lr * mu
+        learnt = -np.expm1(_log_decay(h, t))
+        learnt[:, h >= 1] = 1 - decay(h[h >= 1], t)
+        with np.errstate(over="ignore"):  # A diverging step.
+            return learnt / mu
+
+    def poles(self, t: Array) -> Poles:
+        if t[0] < SHORT:
+            c = (1 + CIRCLE.z) ** t[:, None] * CIRCLE.weight
+            return Poles(np.array([CIRCLE.start / self.lr]), CIRCLE.z[None] / self.lr, c, np.full(len(t), PRECISION))
+        time = self.lr * t
+        z = TALBOT.z / time[:, None]
+        residual = np.exp(t[:, None] * scipy.special.log1p(self.lr * z))  # NumPy's log1p loses a tiny complex number.
+        return Poles(TALBOT.start / time, z, residual * TALBOT.weight, PRECISION + 2e-9 * (SHORT / t) ** 7)
+
+
+@dataclass(frozen=True)
+class Flow(RationalFilter):
+    """Gradient flow leaves the residual exp(−μt), up to t = `time`."""
+
+    time: float
+
+    @property
+    def last_step(self) -> int:
+        return whole("algo.time", np.ceil(self.time), low=0)
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        return -np.expm1(-np.minimum(t, self.time) * mu) / mu
+
+    def poles(self, t: Array) -> Poles:
+        time = np.minimum(t, self.time)
+        c = np.tile(np.exp(TALBOT.z) * TALBOT.weight, (len(t), 1))
+        return Poles(TALBOT.start / time, TALBOT.z / time[:, None], c, np.full(len(t), PRECISION))
+
+
+@dataclass(frozen=True)
+class Tikhonov(RationalFilter):
+    """Ridge leaves the residual λ/(μ + λ)."""
+
+    penalty: float
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.tile(1 / (mu + self.penalty), (len(t), 1))
+
+    def poles(self, t: Array) -> Poles:
+        half = np.full((len(t), 1), 0.5 + 0j)  # The real pole is its own conjugate.
+        return Poles(np.array([self.penalty]), np.array([[complex(self.penalty)]]), half, np.zeros(len(t)))
+
+
+@dataclass(frozen=True)
+class TopComponents(Filter):
+    """Least squares on the t largest μ."""
+
+    components: int
+
+    @property
+    def last_step(self) -> int:
+        return self.components
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        return (np.arange(len(mu)) < t) / mu

@@ -1,0 +1,83 @@
+"""A study's files: a checkpoint as each unit ends, and the report."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from torchlin.folder import FORMAT, Folder, strict
+from torchlin.record.fingerprint import fingerprint, require_same_problem
+from torchlin.report import style
+from torchlin.report.board import Board
+from torchlin.report.charts import chart
+from torchlin.report.content import Report, Section
+from torchlin.report.page import page
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError
+from torchlin.studies.experiment import Experiment, Row, Rows, Unit
+
+CHECKPOINT = "checkpoint.json"
+
+
+class StudyRecorder:
+    def __init__(self, folder: Folder, experiment: Experiment, spec: Spec, units: Mapping[str, Unit]) -> None:
+        self.folder, self.experiment, self.fingerprint = folder, experiment, fingerprint(spec.spectrum)
+        self.names, self.logged = list(units), 0
+        self.done = self._restore(units)
+        self.saved = {name: [asdict(row) for row in rows] for name, rows in self.done.items()}
+        self.board = Board(folder.path)
+        self._log()
+
+    @property
+    def rows(self) -> Rows:
+        return {name: self.done[name] for name in self.names if name in self.done}
+
+    def _restore(self, units: Mapping[str, Unit]) -> dict[str, Sequence[Row]]:
+        """A saved unit whose name the study no longer has meant something else, and is left out."""
+        if not (path := self.folder.path / CHECKPOINT).exists():
+            return {}
+        try:
+            saved = json.loads(path.read_text(encoding="utf-8"))
+            problem, known = saved["fingerprint"], [name for name in saved["units"] if name in units]
+            done = {name: list(map(units[name].row.restore, saved["units"][name])) for name in known}
+        except (ValueError, KeyError, TypeError):
+            raise SettingError(f"{path} is damaged. Delete it to start again.") from None
+        require_same_problem(self.folder.path, problem, self.fingerprint)
+        return dict(done)
+
+    def _log(self) -> None:
+        """In the units' order, whichever ends first: TensorBoard drops points when steps go backward."""
+        while self.logged < len(self.names) and (name := self.names[self.logged]) in self.done:
+            for trace in self.experiment.traces(name, self.done[name]):
+                self.board.scalars(trace.run, trace.steps, {trace.tag: trace.values}, trace.last)
+            self.logged += 1
+
+    def add(self, name: str, rows: Sequence[Row]) -> None:
+        self.done[name], self.saved[name] = rows, [asdict(row) for row in rows]
+        content = {"format": FORMAT, "fingerprint": self.fingerprint, "units": self.saved}
+        self.folder.write(CHECKPOINT, json.dumps(content), listed=False)
+        self._log()
+        self.board.scalars("report", [len(self.done)], {"share_done": [len(self.done) / len(self.names)]})
+
+    def write_table(self) -> None:
+        if self.done:
+            self.folder.write_table("results.csv", self.experiment.table(self.rows))
+
+    def finish(self, report: Report) -> None:
+        folder, pngs = self.folder, {}
+        for section in report.sections:
+            for name, panels in section.figures.items():
+                figure = chart(panels)
+                pngs[name] = style.render(figure)
+                figure.set_layout_engine("none")  # It is laid out already.
+                folder.write(f"figures/{name}.png", pngs[name])
+                folder.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
+                self.board.image("report", name, pngs[name])
+        overrides = folder.summary["config"].get("command", {}).get("overrides", ())
+        command = shlex.join(["python", "-m", "torchlin", *overrides])
+        closing = Section("command", "This report", notes=report.warnings, command=command)
+        folder.write("report.html", page(report.title, report.introduction, [*report.sections, closing], pngs))
+        self.board.text("report", "result", "    " + report.text.replace("\n", "\n    "))
+        folder.summary |= strict(report.summary) | {"warnings": list(report.warnings)}
+        folder.save_summary("finished")
+        (folder.path / CHECKPOINT).unlink(missing_ok=True)

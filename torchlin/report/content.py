@@ -1,0 +1,72 @@
+"""What a study reports, as plain data. Describing it imports nothing that draws."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str | None
+    x: Any
+    y: Any
+    colour: int = 0  # An index into the palette, which also picks the marker.
+    line: str = "-"  # Matplotlib's line style, or "" for points alone.
+    marker: bool | str = True
+    se: Any = None
+    size: float = 4.5
+
+
+@dataclass(frozen=True)
+class Panel:
+    xlabel: str
+    ylabel: str
+    series: Sequence[Series]
+    title: str = ""
+    log: tuple[bool, bool] = (True, True)
+    levels: Sequence[tuple[str, float, int]] = field(default_factory=list)  # (label, y, colour)
+
+
+class Control(NamedTuple):
+    """A false twin of a claim, as the claim's rule judges it."""
+
+    statement: str
+    finding: str
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """In `claim`, `rule` and `finding`, x^{a} and x_{a} are set as powers and indices. The rest is plain text."""
+
+    id: str
+    title: str
+    claim: str = ""
+    rule: str = ""
+    finding: str = ""
+    verdict: str = ""
+    control: Control | None = None
+    notes: Sequence[str] = ()
+    figures: Mapping[str, Sequence[Panel]] = field(default_factory=dict)  # By file name.
+    table: Sequence[Sequence[str]] = ()  # The header first.
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    introduction: str
+    sections: Sequence[Section]
+    summary: dict[str, Any]
+    text: str  # For the terminal.
+    warnings: Sequence[str] = ()
+
+
+class Trace(NamedTuple):
+    """Points of a curve in TensorBoard."""
+
+    run: str
+    tag: str
+    steps: Sequence[int]
+    values: Sequence[float]
+    last: int = 0  # The last step that the curve will have, if that is far.

@@ -1,0 +1,1 @@
+"""A plan and a sample to the risk of each trial, in torch: method=train and method=exact."""

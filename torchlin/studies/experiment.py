@@ -1,0 +1,68 @@
+"""What a study is made of. A new one is a subclass of Experiment, and a YAML file that names it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import pandas as pd
+
+from torchlin.algorithms.plan import Algorithm
+from torchlin.report.content import Report, Trace
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError
+
+Maker = Callable[[Mapping[str, Any]], Algorithm]  # An algorithm with some of its keys changed.
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measurement. Its fields hold what JSON can, so that it can be saved."""
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**saved)
+
+    def columns(self) -> dict[str, Any]:
+        """Its line of results.csv."""
+        return asdict(self)
+
+
+class Unit(NamedTuple):
+    """Work that is saved as a whole, under a name that must change whenever its meaning does."""
+
+    work: Callable[[], Sequence[Row]]
+    row: type[Row]
+
+
+Rows = Mapping[str, Sequence[Any]]  # By the name of their unit, in the units' order.
+
+
+class Experiment(ABC):
+    """The settings under `study.`, which choose what to evaluate, and judge it."""
+
+    # The other keys that it reads. The rest are refused, with the advice of `instead`.
+    reads: ClassVar[tuple[str, ...]] = ("problem", "n", "trials", "seed", "method", "device", "data", "bounds")
+    instead: ClassVar[Mapping[str, str]] = {}
+    jobs: int = 1  # Processes to spread the units over.
+
+    @abstractmethod
+    def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
+        """The work, by name. Bad settings are refused here, before there is a folder."""
+
+    @abstractmethod
+    def report(self, spec: Spec, rows: Rows, /) -> Report: ...
+
+    def table(self, rows: Rows) -> pd.DataFrame:
+        """results.csv"""
+        return pd.DataFrame([row.columns() for unit in rows.values() for row in unit])
+
+    def traces(self, unit: str, rows: Sequence[Any]) -> Iterable[Trace]:
+        """One unit's rows for TensorBoard. Units come in their order, and a curve's steps must ascend in it."""
+        return ()
+
+    def refuse_unread(self, given: Iterable[str]) -> None:
+        for key in given:
+            if (group := key.partition(".")[0]) not in self.reads:
+                name, remedy = type(self).__name__.lower(), self.instead.get(group, "Leave it out")
+                raise SettingError(f"study={name} would ignore the key {key}. {remedy}.")

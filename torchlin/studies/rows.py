@@ -1,0 +1,132 @@
+"""What tuning measures of each setting, and how it is said."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from torchlin.caveats import Caveat, Kind
+from torchlin.report.tables import number
+from torchlin.runner.curve import standard_error
+from torchlin.settings import brief
+from torchlin.studies.experiment import Row
+
+Extended = TypeVar("Extended", bound="SettingRow")
+
+
+class BoundValue(NamedTuple):
+    value: float
+    applies: bool
+    terms: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingRow(Row):
+    """One algorithm at one setting and n. Numbers that it doesn't have are NaN."""
+
+    problem: str
+    n: int
+    algo: str
+    setting: dict[str, Any]  # The tuned keys, such as `algo.lr`.
+    regularisation: float
+    risk: float
+    risk_se: float
+    tuning_risk: float
+    best: bool
+    edge: str | None  # Where the best setting lies in its range, if at an end.
+    status: str  # finished, diverged or refused
+    diverged_trials: int
+    method: str
+    data_mode: str | None
+    variance: float = math.nan
+    refusal: str | None = None
+    caveats: Sequence[Caveat] = ()
+    risks: Sequence[float] = ()  # By trial, for the best setting. A prediction has none.
+    bounds: Mapping[str, BoundValue] = field(default_factory=dict)
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any]) -> Self:
+        saved = saved if "setting" in saved else _from_columns(saved)
+        caveats = [Caveat(Kind(kind), text) for kind, text in saved["caveats"]]
+        bounds = {name: BoundValue(*bound) for name, bound in saved["bounds"].items()}
+        return cls(**{**saved, "caveats": caveats, "bounds": bounds})
+
+    def extended(self, cls: type[Extended], **more: Any) -> Extended:
+        return cls(**vars(self), **more)
+
+    def columns(self) -> dict[str, Any]:
+        key, value = next(iter(self.setting.items()), (None, None))
+        line = {"problem": self.problem, "n": self.n, "algo": self.algo, "key": key, "value": value}
+        line |= {name: getattr(self, name) for name in _MEASURED}
+        line["note"] = self.refusal or " ".join(caveat.text for caveat in self.caveats) or None
+        for name, bound in self.bounds.items():
+            line |= {name: bound.value, f"{name}_applies": bound.applies}
+        return line | {added.name: getattr(self, added.name) for added in fields(self)[len(fields(SettingRow)) :]}
+
+    @property
+    def trusted(self) -> bool:
+        """Whether it has a risk that is more than rounding error."""
+        return self.status == "finished" and all(caveat.kind != Kind.ROUNDING for caveat in self.caveats)
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The best row's setting, unless every setting diverged."""
+        return {} if math.isnan(self.tuning_risk) else self.setting
+
+    @property
+    def setting_text(self) -> str:
+        shown = {
+            k: number(v) if type(v) is float else brief(v) if type(v) is int else v for k, v in self.chosen.items()
+        }
+        return ", ".join(f"{key}={value}" for key, value in shown.items()) or "–"
+
+    @property
+    def risk_text(self) -> str:
+        return number(self.risk, self.risk_se) if self.risk >= 0 else self.status
+
+
+_MEASURED = (
+    "regularisation", "risk", "risk_se", "tuning_risk", "best", "edge", "status", "diverged_trials", "method",
+    "data_mode",
+)  # fmt: skip
+
+
+def _from_columns(line: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint may hold a row as its line of results.csv, with its `risks`."""
+    saved = dict(line)
+    key, value, note, refused = saved.pop("key"), saved.pop("value"), saved.pop("note"), saved["status"] == "refused"
+    names = [name for name in line if f"{name}_applies" in line]
+    bounds: dict[str, Any] = {name: (saved.pop(name), saved.pop(f"{name}_applies"), {}) for name in names}
+    return saved | {
+        "setting": {key: value} if key else {},
+        "refusal": note if refused else None,
+        "caveats": [(Kind.OTHER, note)] if note and not refused else [],
+        "risks": saved["risks"] if saved["risks"] and saved["data_mode"] else (),
+        "bounds": bounds,
+    }
+
+
+def paired_ratio(top: SettingRow, bottom: SettingRow) -> tuple[float, float]:
+    """The ratio of the risks, and its standard error by the delta method on the pairs of trials."""
+    if not bottom.risk > 0 or math.isnan(top.risk):
+        return math.nan, math.nan
+    ratio = top.risk / bottom.risk
+    return ratio, float(standard_error((np.array(top.risks) - ratio * np.array(bottom.risks)) / bottom.risk))
+
+
+def best_of(rows: Sequence[Extended]) -> Extended:
+    return next(row for row in rows if row.best)
+
+
+def warnings_of(rows: Sequence[SettingRow]) -> list[str]:
+    """Of one algorithm's tuning at one n."""
+    best, found = best_of(rows), []
+    for status, verb in ("diverged", "diverged"), ("refused", "were refused"):
+        if lost := sum(row.status == status for row in rows):
+            found.append(f"{lost} of {len(rows)} settings {verb}.")
+    if best.edge:
+        found.append(f"the best setting, {best.setting_text}, is at the {best.edge} of its range.")
+    found += [best.refusal] if best.refusal else [caveat.text for caveat in best.caveats]
+    return [f"{best.algo} at n={brief(best.n)}: {text}" for text in found]

@@ -1,0 +1,50 @@
+"""What the studies that tune a list of algorithms share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
+
+from torchlin.folder import describe
+from torchlin.report.tables import name
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError, known_keys, whole
+from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
+from torchlin.studies.rows import SettingRow
+from torchlin.studies.space import SearchSpace
+from torchlin.studies.tuning import shared_evaluator, tune
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned(Experiment):
+    algos: Sequence[str] = ("gd", "ridge", "sgd")
+    tune_trials: int | None = None
+    set: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    grid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    jobs: int = 1
+    instead: ClassVar = {"algo": "Use study.algos=[...] and +study.set.<algo>.<key>=", "n": "Use study.n=[...]"}
+
+    def _spaces(self, makers: Mapping[str, Maker]) -> list[SearchSpace]:
+        if not makers or len(makers) != len(self.algos):
+            raise SettingError(f"study.algos={self.algos} must name algorithms, each once, as in [gd,ridge].")
+        for group, keys in (("set", self.set), ("grid", self.grid)):
+            known_keys(f"study.{group}.", keys, makers)
+            for algo, settings in keys.items():
+                if not isinstance(settings, Mapping):
+                    raise SettingError(f"study.{group}.{algo} names no key. Write +study.{group}.{algo}.<key>=…")
+        return [SearchSpace(a, make, self.set.get(a, {}), self.grid.get(a, {})) for a, make in makers.items()]
+
+    def _tuning_trials(self, spec: Spec) -> int:
+        given = self.tune_trials
+        return max(2, spec.trials // 2) if given is None else whole("study.tune_trials", given, high=10**6)
+
+    def _units(self, spec: Spec, spaces: Sequence[SearchSpace]) -> dict[str, Unit]:
+        evaluator, problem = shared_evaluator(spec, spaces, self._tuning_trials(spec)), name(describe(spec.problem))
+        return {f"{s.name} at n={spec.n}": Unit(partial(tune, evaluator, s, problem), SettingRow) for s in spaces}
+
+    def _introduction(self, spec: Spec, rows: Rows) -> str:
+        firsts: list[SettingRow] = [unit[0] for unit in rows.values()]
+        modes = ", ".join(dict.fromkeys(row.data_mode for row in firsts if row.data_mode))
+        tuning = f" and tuned on {self._tuning_trials(spec)} others" * any(len(unit) > 1 for unit in rows.values())
+        how = f"reported on {spec.trials} trials{tuning}, data.mode={modes}"
+        return f"{firsts[0].problem}, {how if modes else 'predicted'}."
