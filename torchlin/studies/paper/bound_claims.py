@@ -13,7 +13,9 @@ from torchlin.studies.paper.rules import BOUNDED, CONTRADICTED, REPRODUCED, Clai
 
 
 def _bound(rows: pd.DataFrame, name: str, is_lower: bool, without: str | None) -> Finding:
-    held = rows[rows[f"{name}_applies"].eq(True)]
+    # Where the tuned setting is lost in rounding, the settings that are left say little.
+    resolved = rows["best"].eq(True).groupby([rows["problem"], rows["n"], rows["algo"]]).transform("any")
+    held = rows[resolved & rows[f"{name}_applies"].eq(True)]
     value = held[[term for term in held if str(term).startswith(f"{name}.") and term != f"{name}.{without}"]].sum(
         axis=1
     )
