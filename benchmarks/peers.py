@@ -173,7 +173,7 @@ def logging() -> Iterator[Line]:
         sample = draw(job.spec.spectrum, 512, "auto", trials=range(8))
         data, basis = diagonalised(job.plan.loop, sample)
         model = Diagonal(8, 512, torch.device("cpu"))
-        for _ in train(model, job.plan.loop.optimizer(model.parameters()), None, [(data.X, data.y[:, None])] * 4096):
+        for _ in train(model, job.plan.loop.optimizer(model.parameters()), [(data.X, data.y[:, None])] * 4096):
             pass
         return sample.risk((basis @ model.weight[..., None])[..., 0])
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-from torchlin.folder import OPAQUE
+from torchlin.folder import OPAQUE, describe
 from torchlin.settings import SettingError, choice, known_keys, locate
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
-_FACTORIES = ("optimizer", "scheduler")  # These are called later, with or without `_partial_`.
+_FACTORIES = ("optimizer", "scheduler", "schedulers")  # These are called later, with or without `_partial_`.
 
 
 def merged(node: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,6 +39,15 @@ def preset(group: str, name: str) -> dict[str, Any]:
     for parent in own.pop("defaults", ["_self_"]):
         node = merged(node, own if parent == "_self_" else preset(group, parent))
     return node
+
+
+def name_of(group: str, node: Mapping[str, Any]) -> str | None:
+    """The built-in of this node's class. Of several, the one with its settings, or else the class's namesake."""
+    same = [name for name in names(group) if preset(group, name)["_target_"] == node.get("_target_")]
+    if len(same) > 1:
+        same = [name for name in same if describe(build(group, preset(group, name))) == node]
+        return same[0] if same else node["_target_"].rpartition(".")[2].lower()
+    return same[0] if same else None
 
 
 def build(key: str, node: Any) -> Any:

@@ -8,6 +8,7 @@ import math
 import numbers
 import os
 import platform
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from torchlin.settings import SettingError
 FORMAT = 1
 OPAQUE = "_opaque_"  # Marks an object whose settings are not known, so that it is not rebuilt without them.
 COMPLETE = ("finished", "diverged")
+FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![\d.]+(e[+-]?\d+)?$))")  # A signed number is none.
 _OURS = (
     "summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "checkpoint.pt", "sample_0.npz",
     "results.csv", "report.html", "figures", "checkpoint.json", "multirun.yaml",
@@ -102,7 +104,10 @@ def current_status(folder: Path, summary: Mapping[str, Any]) -> str:
 
 def owner(folder: Path) -> str:
     """The process that locked the folder last."""
-    return (folder / ".lock").read_text()
+    try:
+        return (folder / ".lock").read_text()
+    except OSError:  # On SMB, a locked file can't be read.
+        return "unknown"
 
 
 class Folder:
@@ -121,7 +126,9 @@ class Folder:
             if isinstance(error, BlockingIOError):
                 raise SettingError(f"out={path} is in use by process {owner(path)}. Let it end, or stop it.") from None
             raise SettingError(f"out={path} can't be locked ({error.strerror}). Choose another file system.") from None
-        (path / ".lock").write_text(str(os.getpid()))
+        self._lock.truncate(0)  # On SMB the lock is mandatory, and only its own descriptor may write.
+        self._lock.write(str(os.getpid()))
+        self._lock.flush()
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
@@ -154,7 +161,11 @@ class Folder:
             self.summary["files"][name] = size
 
     def write_table(self, name: str, table: Any) -> None:
-        self.write(name, table.astype(object).to_csv(index=False))  # Python prints floats faster than NumPy.
+        """A spreadsheet would run text that starts like a formula. It gets a leading ', which `load` takes off."""
+        cells = table.astype(object)  # Python prints floats faster than NumPy.
+        for column in table.select_dtypes(exclude=["number", "bool"]):
+            cells.loc[:, column] = [f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in cells[column]]
+        self.write(name, cells.to_csv(index=False))
 
     def save_summary(self, status: str = "running") -> None:
         self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlin.folder import read_summary
+from torchlin.folder import FORMULA, read_summary
 from torchlin.settings import SettingError
 
 
@@ -37,7 +37,12 @@ def _read(path: Path, size: int) -> Any:
         if path.suffix == ".npz":
             with np.load(path) as arrays:
                 return dict(arrays)
+        if b"\0" in path.read_bytes():
+            raise ValueError("a part of it is zeroed")
         table = pd.read_csv(path, dtype={"reason": str})
+        for column in table.select_dtypes(exclude=["number", "bool"]):
+            escaped = [isinstance(cell, str) and cell[0] == "'" and bool(FORMULA.match(cell)) for cell in table[column]]
+            table.loc[escaped, column] = [cell[1:] for cell in table.loc[escaped, column]]
         if "step" in table and table["step"].dtype != np.int64 and len(table):
             table["step"] = table["step"].astype(float)
         return table

@@ -83,7 +83,7 @@ def test_reduced_keeps_more_columns_where_merging_would_mislead(problem):
 
 def test_reduced_power_laws_have_4n_columns():
     for r in 0.1, 0.5, 2:
-        assert source.choose(PowerLaw(r=r).at(512), 512, "auto", "gaussian", "span").width == 4 * 512 + 2
+        assert source.choose(PowerLaw(r=r).at(512), 512, "auto", "gaussian", held=True).width == 4 * 512 + 2
 
 
 @pytest.mark.parametrize(("design", "kurtosis"), list(zip(DESIGNS, [3, 1, 1.8], strict=True)))
@@ -105,7 +105,7 @@ def test_one_pass_draws_each_row_once_and_holds_a_few(mode, monkeypatch):
 
 
 def test_streamed_rows_are_those_of_the_held_sample():
-    rows_only = source.choose(PowerLaw().at(300), 300, "reduced", "gaussian", "rows")
+    rows_only = source.choose(PowerLaw().at(300), 300, "reduced", "gaussian", held=False)
     flowing, held = rows_only.draw(3, range(1, 3)), draw(PowerLaw().at(300), 300, "reduced", seed=3, trials=range(1, 3))
     for rows in slice(0, 7), slice(7, 150), slice(290, 300):
         torch.testing.assert_close(flowing.data.batch(rows), held.data.batch(rows), rtol=1e-13, atol=1e-13)
@@ -129,3 +129,9 @@ def test_a_seed_fixes_each_trial(algo, mode, monkeypatch):
 def test_outer_is_the_gram_matrix():
     X = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 300, 7)))
     torch.testing.assert_close(outer(X), X @ X.mT)
+
+
+def test_reduced_keeps_the_bias_where_the_variance_dwarfs_it():
+    problem, keys = Exponential(a=1.025, r=0.1, d=1024, noise_var=100), {"n": 64, "trials": 160, "method": "exact"}
+    reduced, dense = (torchlin.run(OLS(), problem, data={"mode": m}, **keys).curves for m in ("reduced", "dense"))
+    assert reduced["bias"].item() == approx(dense["bias"].item(), rel=0.025)  # Merged from 2n on, it is 6% low.

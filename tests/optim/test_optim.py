@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Ridge
+from torch.optim.lr_scheduler import ChainedScheduler, LinearLR, SequentialLR
 
 from torchlin.optim import HalvingLR, RidgeCG
 
@@ -110,3 +111,34 @@ def test_a_changed_penalty_starts_a_new_search():
         while not optimizer.converged:
             optimizer.step(closure(model, X, y))
         assert literal.error(model.weight.detach()[0], literal.ridge_matrix(X.numpy(), penalty) @ y.numpy()) < 1e-11
+
+
+def rates_of(make, steps=40):
+    optimizer = torch.optim.SGD(torch.nn.Linear(2, 1).parameters(), lr=0.3)
+    scheduler, rates = make(optimizer), []
+    for _ in range(steps):
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        scheduler.step()
+    return rates
+
+
+def test_halving_combines_with_other_schedulers():
+    def both(optimizer, steps):
+        return [LinearLR(optimizer, 0.1, total_iters=10), HalvingLR(optimizer, steps)]
+
+    warm_up = np.minimum(0.1 + 0.09 * np.arange(40), 1)
+    chained, in_turn = (
+        rates_of(lambda o: ChainedScheduler(both(o, 40))),
+        rates_of(lambda o: SequentialLR(o, both(o, 30), [10])),
+    )
+    np.testing.assert_allclose(chained, warm_up * literal.halving(0.3, 40))
+    np.testing.assert_allclose(in_turn, [*(0.3 * warm_up[:10]), *literal.halving(0.3, 30)])
+
+
+def test_halving_goes_on_from_last_epoch():
+    def resumed(optimizer):
+        optimizer.param_groups[0]["initial_lr"] = 0.3
+        return HalvingLR(optimizer, 40, last_epoch=24)
+
+    assert rates_of(resumed, 15) == literal.halving(0.3, 40)[25:]

@@ -29,6 +29,15 @@ def read(tmp_path, content):
         "\ufeff" + CLEAN.upper(),
         "Each eigenvalue and weight, by hand\n\n" + CLEAN,
         'note,"Weight",eigenvalue\n"a, b",2,0.25\n,2,.25\n,1,15e-1\n,-2,0.25\n,7,0\n',
+        '"eigenvalue" "weight" "multiplicity"\n"1" 0.25 2 3\n"2" 1.5 -1 1\n',  # R's write.table
+        '"eigenvalue","weight","multiplicity"\n"7",0.25,2,3\n"9",1.5,-1,1\n',
+        " eigenvalue weight multiplicity\n0 0.25 2 3\n1 1.5 -1 1\n",  # pandas' to_csv(sep=" ")
+        "# index eigenvalue weight multiplicity\n1 0.25 2 3\n2 1.5 -1 1\n",
+        CLEAN + "-2e-16,0.3,1\n",
+        "eigenvalue,energy,multiplicity\n0.25,1,3\n1.5,1.5,1\n-2e-16,-1e-17,1\n",
+        'eigenvalue,weight,multiplicity,note\n0.25,2,3,"over\ntwo lines"\n1.5,-1,1,5" disk\n',
+        "label,eigenvalue,weight,multiplicity,counts\n#1,0.25,2,3,7\n# a,9,9,9,9\nmean,1.5,-1,1,8\n",
+        CLEAN + "# 7,7,7\n",
         ",eigenvalues,energy,multiplicity\n0,1.5,1.5,1.0\n1,0.25,1,3.0",
     ],
 )
@@ -56,6 +65,19 @@ def test_tables_as_people_save_them_give_one_spectrum(tmp_path, content):
         ("eigenvalue,weight,energy\n1,1,1", "both weight and energy"),
         ("eigenvalue,weight,Weight\n1,1,1", "two columns named weight"),
         ("eigenvalue,weight,multiplicty\n1,1,1", "multiplicty would be ignored"),
+        *(
+            (f"eigenvalue,weight,{name}\n1,1,4", "would be ignored")
+            for name in ("mutliplicity", "Counts", "degeneracy")
+        ),
+        ('eigenvalue,weight,note\n1,1,"open\n0.5,1,b\n0.2,1,c', 'row 2 has a " that is not closed'),
+        ('note,eigenvalue,weight\na,1,1\n",0.5,1\n",0.2,1', 'row 3 has a " that is not closed'),
+        ("k,eigenvalue,energy\n1,0.6,0.5\n2,0.4,0.25\nTotal,1,0.75", "row 4, Total, seems to sum up"),
+        ("k,eigenvalue,energy\n1,0.6,0.5\n2,0.4,0.25\nGesamt,1,0.75", "row 4, Gesamt, seems to sum up"),
+        ("k,eigenvalue,energy\na,0.6,0.5\nb,0.4,0.25\nAverage,0.5,0.375", "row 4, Average, seems to sum up"),
+        ("label,eigenvalue,weight\n# 1,1,1\nb,0.5,1", "row 2 starts with #"),
+        ("eigenvalue,weight\n1,5,1\n2,5,1", "row 2 has more cells"),
+        ("k eigenvalue weight other\n1 0.5 1 3\n2  1 3", "row 3 has an empty cell"),
+        (CLEAN + "-1e-6,1,1", "row 4: eigenvalue -1e-06 is negative"),
         ("eigenvalue,weight\n", "no rows"),
         ("1,2\n", "no row names the columns"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -64,3 +86,14 @@ def test_tables_as_people_save_them_give_one_spectrum(tmp_path, content):
 def test_faults_are_refused_with_their_cause(tmp_path, content, cause):
     with pytest.raises(SettingError, match=cause):
         read(tmp_path, content)
+
+
+def test_runs_and_studies_say_what_they_used_of_a_table(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("My table\nid,eigenvalue,weight\n1,1,1\n# left for later\n2,0,1\n3,0.5,1\n")
+    said = (
+        "used 2 of rows 3 to 6, and the columns eigenvalue, weight; left out the columns id; "
+        "above the header, rows 1; as comments, rows 4; with eigenvalue 0, rows 5"
+    )
+    run = cli("problem=file problem.path=t.csv n=20")
+    assert said in run.out and run.result.summary["problem"]["origin"] == said
+    assert said in cli("problem=file problem.path=t.csv n=20 study=compare study.algos=[ols]").out

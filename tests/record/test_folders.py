@@ -1,3 +1,4 @@
+import csv
 import errno
 import json
 import os
@@ -128,3 +129,39 @@ def test_a_full_disk_is_never_finished(cli, monkeypatch, writes):
     if writes:
         assert torchlin.load(outcome.folder).summary["status"] != "finished"
         assert cli("resume=true", [f"out={outcome.folder}"]).result.summary["status"] == "finished"
+
+
+@pytest.mark.parametrize("name", ["curves.csv", "trials.npz"])
+def test_a_zeroed_part_of_a_file_is_named(tmp_path, name):
+    folder = shutil.copytree(FIXTURE, tmp_path / "run")
+    content = bytearray((folder / name).read_bytes())
+    content[-220:-200] = bytes([0] * 20)
+    (folder / name).write_bytes(content)
+    with pytest.raises(SettingError, match=f"{name} is truncated or damaged"):
+        torchlin.load(folder)
+
+
+def test_text_that_starts_like_a_formula_stays_text(cli):
+    Path("=1+1.csv").write_text("eigenvalue,weight\n1,1\n")
+    outcome = cli("-m ++seed=0,1 problem=file n=9 algo=ridge algo.penalty=-1e-9", ["problem.path==1+1.csv"])
+    cells = [cell for row in csv.reader((outcome.folder / "results.csv").read_text().splitlines()) for cell in row]
+    assert "'=1+1.csv" in cells and "-1e-09" in cells and not any(cell.startswith(("=", "+")) for cell in cells)
+    results = outcome.result.results
+    assert results["problem.path"][0] == "=1+1.csv" and results["overrides"][0].startswith("++seed=0")
+
+
+def test_the_lock_is_written_through_its_own_descriptor(tmp_path, monkeypatch):
+    """On SMB, any other descriptor is refused while the lock is held."""
+    (tmp_path / ".lock").write_text("a longer, earlier owner")
+    opened, original = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda path, *a, **k: opened.append(path.name) or original(path, *a, **k))
+    Folder(tmp_path, new_summary("run", {})).close()
+    assert opened.count(".lock") == 1 and (tmp_path / ".lock").read_text() == str(os.getpid())
+
+
+def test_collect_gives_an_algorithm_one_name(cli):
+    cli("n=4 out=runs/a")
+    torchlin.run(GD(steps=3), n=4, out="runs/b")
+    torchlin.run("momentum", n=4, out="runs/c")
+    results = cli("study=collect study.path=runs").result.results
+    assert (results["algo"].tolist(), set(results["problem"])) == (["gd", "gd", "momentum"], {"spike"})

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchlin
 from torchlin.record.checkpoint import RunCheckpoint
+from torchlin.record.study_folder import StudyRecorder
 from torchlin.sampling import methods
 from torchlin.studies import tuned as studies
 
@@ -63,6 +64,12 @@ def interrupt(monkeypatch):
             "algo=adam algo.epochs=300 ++algo.scheduler._target_=torch.optim.lr_scheduler.MultiStepLR "
             "++algo.scheduler.milestones=[280]",
             2,
+            True,
+        ),
+        (
+            "algo=momentum algo.epochs=40 algo.batch_size=1 algo.optimizer.lr=0.01 ++algo.scheduler.patience=1 "
+            "++algo.scheduler._target_=torch.optim.lr_scheduler.ReduceLROnPlateau",
+            8,
             True,
         ),
         ("algo=torch algo.epochs=300 algo.optimizer._target_=forgetful.Forgetful", 5, False),
@@ -203,3 +210,49 @@ def test_a_sweep_of_a_changed_config_is_not_resumed(cli, interrupt):
     assert cli("--config-dir mine -m algo=gd,short n=4 out=sweep").code == 130
     Path("mine/algo/short.yaml").write_text("_target_: torchlin.algorithms.GD\nsteps: 4")
     assert "short.yaml has changed" in cli("resume=true out=sweep").err
+
+
+@pytest.mark.parametrize("as_released", [False, True])
+def test_a_sweep_of_a_changed_table_is_not_resumed(cli, interrupt, as_released):
+    Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
+    interrupt(3)
+    assert cli("-m problem=file problem.path=t.csv n=8 algo.steps=5 seed=0,1,2 out=sweep").code == 130
+    assert not Path("sweep/1/checkpoint.pt").exists()
+    for path in Path("sweep").glob("*/summary.json") if as_released else ():
+        path.write_text(path.read_text().replace("fingerprint", "unknown"))
+    Path("t.csv").write_text("eigenvalue,weight\n1,2\n")
+    assert "problem has changed" in cli("resume=true out=sweep").err
+    Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
+    assert cli("resume=true out=sweep").result.results["status"].tolist() == ["finished"] * 3
+
+
+def test_a_table_that_changes_during_a_sweep_is_reported(cli, monkeypatch):
+    Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
+    monkeypatch.setattr(RunCheckpoint, "save", lambda *_: Path("t.csv").write_text("eigenvalue,weight\n1,2\n"))
+    assert "jobs 0 and 1 have the same keys" in cli("-m problem=file problem.path=t.csv n=8 seed=0,1").err
+
+
+def test_a_checkpoint_with_a_zeroed_block_is_refused(cli, interrupt):
+    interrupt(3)
+    path = cli("n=30 algo.steps=1000 out=run").folder / "checkpoint.pt"
+    whole = path.read_bytes()
+    for start in 4096, len(whole) // 2, len(whole) - 8192:
+        path.write_bytes(whole[:start] + bytes(4096) + whole[start + 4096 :])
+        assert "is damaged" in cli("resume=true out=run").err
+    path.unlink()
+    assert cli("resume=true out=run").result.summary["risk"] == cli("n=30 algo.steps=1000").result.summary["risk"]
+
+
+def test_a_study_checkpoint_with_a_changed_digit_is_refused(cli, monkeypatch):
+    monkeypatch.setattr(StudyRecorder, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
+    path = cli("study=compare study.algos=[ols] n=4 out=study").folder / "checkpoint.json"
+    path.write_text(path.read_text().replace('"risk": 0.', '"risk": 9.'))
+    assert "is damaged" in cli("resume=true out=study").err
+
+
+def test_a_run_resumes_under_another_memory_limit(cli, interrupt, monkeypatch):
+    interrupt(2)
+    cli("n=30 algo.steps=600 out=run")
+    unbroken = cli("n=30 algo.steps=600").result
+    monkeypatch.setattr("torchlin.memory.GROUP_BYTES", 1)
+    np.testing.assert_allclose(cli("resume=true out=run").result.trials["risk"], unbroken.trials["risk"], rtol=1e-10)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pytest import approx
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
 
@@ -58,6 +59,9 @@ def test_an_interrupted_paper_study_resumes(cli):
     assert (claim["verdict"], claim["control"]["verdict"]) == ("reproduced", "contradicted")
     # The stored units were of base e. By the prototype that preceded torchlin, that crosses between 1e29 and 1e30.
     crossover = claim["evidence"]["crossover_by_log_base"]
+    board = EventAccumulator("paper/tb/sgd", purge_orphaned_data=False).Reload()
+    steps = [event.step for event in board.Scalars("spike/spike: tuned risk by 100 log10 n")]
+    assert steps == sorted(set(steps)) and steps[-1] == 4000
     assert 1e29 < crossover["natural"] < 1e30
     # With base 2, SGD's steps sum to n/(2 log₂ n), and its bias meets GD's risk n^-0.2.
     n = crossover["base_2"]

@@ -4,13 +4,18 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from urllib.error import URLError
+from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
+from pytest import approx
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import torchlin
+import torchlin.record.study
 from torchlin.report.content import Section
 from torchlin.report.page import page
 from torchlin.report.records import framed
@@ -28,19 +33,24 @@ def test_framing_equals_tensorboards_own():
 def test_a_server_returns_every_point_of_the_overlay(tmp_path):
     curves = torchlin.run(n=150, trials=2, out=tmp_path / "gd").curves
     far = torchlin.run("sgd", n=1e30, method="predict", out=tmp_path / "far").summary
+    torchlin.run("sgd", n=1e6, method="predict", out=tmp_path / "near")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} --samples_per_plugin scalars=1000000 --load_fast false".split()
     server = subprocess.Popen([sys.executable, "-m", "tensorboard.main", "--logdir", tmp_path, *flags])
 
+    def fetch(route):
+        with build_opener(ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}/data/plugin/{route}", timeout=10
+        ) as response:
+            return json.load(response)
+
     def points(run, tag, wanted):
-        url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?tag={tag}&run={run}"
         for _ in range(240):
             try:
-                with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
-                    if len(found := json.load(response)) >= wanted:
-                        return np.array(found)[:, 1:]
+                if len(found := fetch(f"scalars/scalars?tag={tag}&run={run}")) >= wanted:
+                    return np.array(found)[:, 1:]
             except URLError:
                 pass
             time.sleep(0.25)
@@ -53,6 +63,17 @@ def test_a_server_returns_every_point_of_the_overlay(tmp_path):
         assert len(points("gd/tb/risk", "train/loss", 1200)) == len(points("gd/tb/risk", "train/lr", 1200))
         last = points("far/tb/risk", "excess_risk_by_100_log10_step", 600)[-1]
         np.testing.assert_allclose(last, [3000, far["risk"]["final"]], rtol=1e-6)
+        assert points("near/tb/risk", "excess_risk_by_100_log10_step", 300)[-1, 0] == 600
+        for run, tags in fetch("scalars/tags").items():
+            assert all("up to constants" in tags[tag]["description"] for tag in tags if "excess_risk" in tag), run
+        query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9, "colParams": [{"hparam": "algo.lr"}]}
+        groups = fetch(f"hparams/session_groups?request={quote(json.dumps(query))}")["sessionGroups"]
+        steps = {Path(group["name"]).name: group["hparams"]["algo.lr"] for group in groups}
+        assert steps == {
+            "gd": approx(0.5 / (1 + 150**-0.9 - 150**-2)),
+            "far": approx(0.25),
+            "near": approx(0.25, rel=1e-4),
+        }
     finally:
         server.terminate()
         server.wait()
@@ -62,3 +83,11 @@ def test_users_text_stays_text_in_html():
     html = page("<b>", "", [Section("a", "<i>", finding="<u> n^{-a_{1}}", table=[["x"], ["<script>"]])], {})
     assert not any(tag in html for tag in ("<b></", "<i>", "<u>", "<script>"))
     assert "n<sup>-a<sub>1</sub></sup>" in html
+
+
+def test_steps_ascend_whichever_unit_of_a_study_ends_first(cli, monkeypatch):
+    perform = torchlin.record.study._perform
+    monkeypatch.setattr("torchlin.record.study._perform", lambda *arguments: list(perform(*arguments))[::-1])
+    folder = cli("study=rates method=predict study.algos=[ridge] study.n=[1e3,1e4,1e5]").folder
+    events = EventAccumulator(str(folder / "tb/ridge"), purge_orphaned_data=False).Reload()
+    assert [event.step for event in events.Scalars("tuned_risk_by_n")] == [1000, 10_000, 100_000]

@@ -144,3 +144,16 @@ def test_a_rate_that_natural_logarithms_spoil_names_the_key(cli):
     # Corollary 5.3 has N^-5/6, and from 1e20 to 1e30 the logarithm in N costs that 0.015.
     assert binary.result.summary["exponents"]["sgd"]["value"] == approx(5 / 6 - 0.015, abs=0.002)
     assert natural.result.summary["exponents"]["sgd"]["value"] < 0.79
+
+
+@pytest.mark.parametrize("method", ["exact", "predict"])
+def test_no_exponent_is_fitted_to_rounding_error(cli, method):
+    keys = "study=rates problem=isotropic problem.d=5 problem.noise_var=0 study.algos=[gd,ridge] study.n=[64,128]"
+    outcome = cli(keys, f"trials=2 method={method}")
+    assert [each["value"] for each in outcome.result.summary["exponents"].values()] == [None, None]
+    assert outcome.err.count("the exponent can't be fitted") == 2
+
+
+def test_a_study_warns_near_n_equal_to_d(cli):
+    outcome = cli("study=compare problem=isotropic problem.d=62 n=64 study.algos=[ols,ridge]")
+    assert [line.split()[1] for line in outcome.err.splitlines() if "can't be trusted" in line] == ["ols"]

@@ -18,6 +18,12 @@ from torchlin.theory import predict_sgd
 MILD = Spike(alpha=0.25, noise_var=0)
 
 
+@pytest.fixture
+def equivalent_alone(monkeypatch):
+    """The reference values are of the deterministic equivalent, without the term of order 1/n."""
+    monkeypatch.setattr("torchlin.theory.predict_filter._LARGE_N", 0)
+
+
 def predicted(algo, problem, n, **keys):
     return torchlin.run(algo, problem, n=n, method="predict", **keys).summary["risk"]
 
@@ -33,13 +39,13 @@ def predicted(algo, problem, n, **keys):
         (MILD, 1024, 6.0847e-7, 3.0242e-5),
     ],
 )
-def test_spike_table(problem, n, sgd, gd):
+def test_spike_table(equivalent_alone, problem, n, sgd, gd):
     """From the prototype that preceded torchlin, whose SGD was checked in high-precision arithmetic."""
     assert predicted("sgd", problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
     assert predicted("gd", problem, n)["best"] == approx(gd, rel=1e-3, abs=0)
 
 
-def test_power_law_reference_values():
+def test_power_law_reference_values(equivalent_alone):
     """From the same prototype. Its 0.0312 is a mean of trained trials, and the others are its predictions."""
     assert predicted(Ridge(penalty=0.02), "power_law", 256)["final"] == approx(0.02848636, rel=1e-6)
     assert predicted("sgd", "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
@@ -182,6 +188,7 @@ def test_predictions_are_finite_and_not_negative(rows, noise_var, digits, algo):
     assert not curves.isna().any().any()
 
 
+@pytest.mark.filterwarnings("ignore:The prediction may be off by more than 5%")
 @pytest.mark.parametrize(
     ("algo", "problem", "n", "warning"),
     [
@@ -213,7 +220,7 @@ def test_what_cannot_be_predicted_is_refused(algo, n, cause):
         predicted(algo, Isotropic(), n)
 
 
-def test_underflow_is_refused_rather_than_taken_for_a_smaller_d():
+def test_underflow_is_refused_rather_than_taken_for_a_smaller_d(equivalent_alone):
     # On a^-i, n − Σ λ²/(λ + κ)² tends to 1/log a, and so the variance to n log a − 1.
     with pytest.warns(UserWarning, match="3%"):
         assert predicted(OLS(), Exponential(), 900)["final"] == approx(900 * math.log(2) - 1, rel=1e-3)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import optim
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from torchlin.algorithms.plan import Loop, Plan, Scales, parse_step
 from torchlin.algorithms.sgd import batches
@@ -29,12 +29,29 @@ def _class(factory: Any) -> Any:
     return factory.func if isinstance(factory, partial) else factory
 
 
+def _parts(factory: Any) -> list[Any]:
+    """The schedulers that SequentialLR or ChainedScheduler is to be made of."""
+    return list(factory.keywords.get("schedulers", ())) if isinstance(factory, partial) else []
+
+
+def _is_known(factory: Any) -> bool:
+    own = getattr(_class(factory), "__module__", "").startswith(("torch.", "torchlin."))
+    return own and all(map(_is_known, _parts(factory)))
+
+
+def _build_scheduler(factory: Callable[..., LRScheduler], optimizer: optim.Optimizer) -> LRScheduler:
+    if parts := _parts(factory):
+        return factory(optimizer=optimizer, schedulers=[_build_scheduler(part, optimizer) for part in parts])
+    return factory(optimizer)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Torch:
     """`optimizer(params)` and `scheduler(optimizer)`, which are classes or partials of them.
 
     A partial's `lr` may be a step such as '0.5/trace'. `needs='span'` declares that the optimizer commutes
-    with rotations of the coordinates, and so may be given rotated data.
+    with rotations of the coordinates, and so may be given rotated data. The `schedulers` of a scheduler that
+    combines others are given as partials too.
     """
 
     optimizer: Callable[..., optim.Optimizer] = optim.SGD
@@ -60,33 +77,37 @@ class Torch:
     def _lr(self) -> float | str | None:
         return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
 
+    def _last_step(self) -> float:
+        """How many steps the scheduler can take."""
+        ends = isinstance(self.scheduler, partial) and self.scheduler.func is OneCycleLR
+        keys = self.scheduler.keywords if isinstance(self.scheduler, partial) and ends else {}
+        return keys.get("total_steps") or (keys.get("epochs") or 0) * (keys.get("steps_per_epoch") or 0) or math.inf
+
     def plan(self, scales: Scales) -> Plan:
-        rows, optimizer, lr = (
-            batches(scales.n, self.batch_size, self.epochs, self.order),
-            self.optimizer,
-            self._lr(),
-        )
-        if lr is not None:
-            optimizer = partial(optimizer, lr=scales.step(lr))
-        scheduler = _class(self.scheduler)
-        known = [
-            getattr(part, "__module__", "").startswith(("torch.", "torchlin."))
-            for part in (_class(optimizer), scheduler)
-        ]
-        if known[0]:  # Torch checks its arguments only when it is built.
+        rows, lr = batches(scales.n, self.batch_size, self.epochs, self.order), self._lr()
+        optimizer = self.optimizer if lr is None else partial(self.optimizer, lr=scales.step(lr))
+        scheduler = partial(_build_scheduler, self.scheduler) if self.scheduler else None
+        known_scheduler = self.scheduler is None or _is_known(self.scheduler)
+        if _is_known(optimizer):  # Torch checks its arguments only when it is built.
             try:
                 built = optimizer([torch.zeros(1, 1, requires_grad=True)])
-                if self.scheduler and known[1]:
-                    self.scheduler(built)
+                if scheduler and known_scheduler:
+                    scheduler(built)
             except (ValueError, TypeError) as error:
                 raise SettingError(f"algo.optimizer or algo.scheduler refuses its settings: {error}") from None
-        by_step_alone = scheduler is None or (known[1] and scheduler is not ReduceLROnPlateau)
+        if rows.steps > self._last_step():
+            raise SettingError(
+                f"algo.scheduler ends after {self._last_step()} steps, and the run has {rows.steps}. Raise its "
+                "total_steps, or lower algo.epochs."
+            )
+        by_step_alone = known_scheduler and _class(self.scheduler) is not ReduceLROnPlateau
         lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
         time = scales.step(lr) * rows.steps if lr is not None else math.nan
-        return Plan(Loop(optimizer, rows, self.scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
+        return Plan(Loop(optimizer, rows, scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         """The stopping time. Training is slow, so the grid grows only to 16 times `epochs`."""
         epochs = max(int(self.epochs), 1)
-        full_batch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch == 1
-        return Knob("epochs", 1, epochs, (1, 16 * epochs), integer=True, path=full_batch)
+        per_epoch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch
+        limit = max(int(min(16 * epochs, self._last_step() / per_epoch)), 1)
+        return Knob("epochs", 1, min(epochs, limit), (1, limit), integer=True, path=per_epoch == 1)

@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, cast
 
@@ -107,6 +107,8 @@ def _dispatch() -> int:
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and we choose what to show.
     OmegaConf.register_new_resolver("absolute", lambda path: str(Path(str(path)).expanduser().absolute()), replace=True)
+    if sys.version_info >= (3, 14):  # Its argparse checks help texts, and one of Hydra 1.3's is no string.
+        ArgumentParser._check_help = lambda self, action: None
     try:
         with interruptible(before=sweep.stop_workers):
             code = _dispatch()

@@ -121,6 +121,9 @@ def explain(error: Exception) -> str | None:
     """One line for the user's mistakes and the machine's limits. None for a bug, which keeps its traceback."""
     if isinstance(error, SettingError):
         return str(error)
+    torch_is_out = isinstance(error, RuntimeError) and re.search("can't allocate memory|out of memory", str(error))
+    if isinstance(error, MemoryError) or torch_is_out:
+        return "Memory ran out. Lower n, problem.d or trials, or use method=predict."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         try:

@@ -1,5 +1,6 @@
 """Sweeps: every job runs, and the sweep ends with a table of them all."""
 
+import json
 import multiprocessing
 import os
 import signal
@@ -17,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import hint
+from torchlin.config import build_group
 from torchlin.folder import COMPLETE, Folder, current_status, new_summary, owner, read_summary
 from torchlin.settings import SettingError
 
@@ -46,6 +48,39 @@ def _keeps(now: Any, saved: Any) -> bool:
     return bool(now == saved)
 
 
+def _summaries(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Of the jobs that got as far as their problem."""
+    for job in sorted(path.glob("*/summary.json")):
+        with suppress(SettingError):
+            if {"fingerprint", "problem"} & set(summary := read_summary(job.parent)):
+                yield job.parent, summary
+
+
+def _require_same_problems(path: Path) -> None:
+    """A table or a problem's code may have been edited, and the jobs still to run would not know."""
+    from torchlin.record.fingerprint import require_same_as_recorded
+
+    checked = set()
+    for job, summary in _summaries(path):
+        config = summary["config"]
+        if (problem := json.dumps([config["problem"], config["n"]])) not in checked:
+            checked.add(problem)
+            sys.path += [each for each in config.get("command", {}).get("paths", []) if each not in sys.path]
+            require_same_as_recorded(job, summary, build_group("problem", config["problem"]).at(config["n"]))
+
+
+def _edited_meanwhile(path: Path) -> list[str]:
+    versions: dict[str, dict[str, str]] = {}
+    for job, summary in _summaries(path):
+        if "fingerprint" in summary:
+            problem = json.dumps([summary["config"]["problem"], summary["config"]["n"]])
+            versions.setdefault(problem, {}).setdefault(" ".join(f"{x:.9g}" for x in summary["fingerprint"]), job.name)
+    jobs = [" and ".join(each.values()) for each in versions.values() if len(each) > 1]
+    return [
+        f"The problem changed while the sweep ran: jobs {each} have the same keys for it, and differ." for each in jobs
+    ]
+
+
 def _claim(config: DictConfig) -> Folder:
     path, summary, resuming = Path(config.hydra.sweep.dir), _summary(config), config.resume is True
     if resuming:  # Jobs that had not started are composed from the files again.
@@ -53,6 +88,7 @@ def _claim(config: DictConfig) -> Folder:
         now, then = ({**each["config"], "command": None, **each["sources"]} for each in (summary, saved))
         if changed := [key for key in then if not _keeps(now.get(key), then[key])]:
             raise SettingError(f"{changed[0]} has changed since the sweep was started. Restore it, or start again.")
+        _require_same_problems(path)
     elif used := [job.name for job in path.glob("[0-9]*") if job.name.isdigit()]:
         raise SettingError(f"out={path} already holds {min(used)}/. Choose another folder, or use resume=true.")
     folder = Folder(path, summary, resuming)
@@ -141,6 +177,9 @@ def _conclude(folder: Folder, status: str) -> int:
     rest = "" if status == "finished" else " Any that had not started are not listed."
     print(f"\n{runs_table(runs)}\n\n{len(runs) - failed} of {len(runs)} jobs ran to their end.{rest}")
     print(where(folder.path))
+    folder.summary["warnings"] = _edited_meanwhile(folder.path)
+    for warning in folder.summary["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)
     folder.summary["runs"] = runs[["folder", "status"]].to_dict("records")
     try:
         folder.write_table("results.csv", runs)

@@ -7,7 +7,7 @@ import numpy as np
 from torchlin.data.columns import Columns, drawable
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 
-TOLERANCE = 0.005  # How far merging a decaying tail may move the predicted risk of ridge.
+TOLERANCE = 0.005  # How far merging a decaying tail may move ridge's predicted bias, and its variance.
 
 Range = tuple[float, float, bool]  # (start, stop], and whether it may become a band.
 
@@ -31,11 +31,11 @@ def _merged(spectrum: Spectrum, n: int, ranges: list[Range], exact: bool) -> Col
 
 
 def _ridge_risks(bands: Bands, n: int, noise_var: float, penalties: Array) -> Array:
-    """The deterministic equivalent, as in theory.predict_filter, on the real axis."""
+    """The deterministic equivalent, as in theory.predict_filter, on the real axis: bias, and variance."""
     kappa = bands.kappa(penalties, n)
     gamma = 1 - bands.penalty_of(kappa, n)[1]
     left = kappa[:, None] / (bands.eigenvalue + kappa[:, None])
-    return (left**2 @ bands.energy + noise_var * gamma) / (1 - gamma)
+    return np.stack([left**2 @ bands.energy, noise_var * gamma]) / (1 - gamma)
 
 
 def _is_faithful(columns: Columns) -> bool:

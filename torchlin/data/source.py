@@ -13,7 +13,7 @@ from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
 from torchlin.data.reduction import reduced
 from torchlin.data.sample import Sample, StoredRows, StreamedRows
-from torchlin.modes import MAX_ROWS, MODES, Needs
+from torchlin.modes import MAX_ROWS, MODES
 from torchlin.problems import Spectrum
 from torchlin.settings import SettingError, brief, choice, whole
 
@@ -101,28 +101,28 @@ class Source:
         return sample(StoredRows(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
 
 
-def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> Source:
-    """The source for `data.mode` and what the algorithm needs, or a refusal if it can't be drawn."""
+def choose(spectrum: Spectrum, n: int, mode: str, design: str, held: bool, true_axes: bool = False) -> Source:
+    """The source for `data.mode` with the sample held or its rows streamed, or a refusal if it can't be drawn."""
     choice("data.mode", mode, MODES)
     choice("data.design", design, streams.KURTOSIS)
     if mode == "reduced" and design != "gaussian":
         raise SettingError(f"data.mode=reduced needs Gaussian data, not {design}. Use data.mode=streamed.")
-    if mode == "reduced" and needs == "literal":
+    if mode == "reduced" and true_axes:
         raise SettingError(
             "data.mode=reduced rotates the coordinates, and this algorithm or export=true needs the true "
             "ones. Use data.mode=dense."
         )
 
     columns = literal(spectrum, n)
-    if needs == "literal":
-        mode = "dense"
+    if true_axes:
+        mode = "dense" if held or mode == "dense" else "streamed"
     elif mode == "auto" and columns.width <= 4 * n:
-        mode = "streamed" if needs == "rows" else "dense"
+        mode = "dense" if held else "streamed"
     elif mode == "auto":
         mode = "reduced" if design == "gaussian" else "streamed"
     if mode == "reduced":
         columns = reduced(spectrum, n)
-    source = Source(columns, mode, design, held=needs != "rows" or mode == "dense")
+    source = Source(columns, mode, design, held=held or mode == "dense")
 
     what = f"data.mode={mode} at n={brief(n)} and d={brief(spectrum.d)}"
     remedy = "Lower n or problem.d, or use method=predict."
@@ -131,7 +131,7 @@ def choose(spectrum: Spectrum, n: int, mode: str, design: str, needs: Needs) -> 
         remedy = (
             f"At this n, problem.d={int(room / (n + 8))} would fit; with d = n², n={int(room ** (1 / 3)) - 3} would."
         )
-        if needs != "literal":
+        if not true_axes:
             remedy += " Or use data.mode=auto."
     if mode != "reduced" and spectrum.d == math.inf and columns.width > MAX_ENTRIES:
         raise SettingError(f"{what} can't draw infinitely many columns. Give a finite problem.d. {remedy}")
@@ -150,6 +150,6 @@ def draw(
     trials: range = range(1),
 ) -> Sample:
     """The samples that a run with these settings trains on, held in memory, one lane for each trial."""
-    source = choose(spectrum, whole("n", n, high=MAX_ROWS), mode, design, "span")
+    source = choose(spectrum, whole("n", n, high=MAX_ROWS), mode, design, held=True)
     memory.require(len(trials) * source.lane_bytes, f"{len(trials)} trials at once", "Draw fewer at a time.")
     return source.draw(whole("seed", seed, 0, 2**64), trials)

@@ -26,9 +26,13 @@ def logarithm(n: float, base: LogBase) -> float:
     return math.log2(n) if base == 2 else math.log(n)
 
 
+def stage(step: int, total: int, base: LogBase) -> int:
+    """⌊s/N⌋ for step s = 1, 2, …, with N = total/log(total)."""
+    return math.floor(step / total * logarithm(total, base))
+
+
 def halving(step: int, total: int, base: LogBase = "e") -> float:
-    """2^-⌊s/N⌋ for step s = 1, 2, …, with N = total/log(total)."""
-    return 0.5 ** math.floor(step / total * logarithm(total, base))
+    return 0.5 ** stage(step, total, base)
 
 
 @lru_cache(maxsize=64)
@@ -57,7 +61,7 @@ class Halving:
         return halving((step - 1) % self.period + 1, self.period, self.log_base)
 
     def stages(self) -> Iterator[Stage]:
-        return (stage for _ in range(self.repeats) for stage in _halving_stages(self.period, self.log_base))
+        return (each for _ in range(self.repeats) for each in _halving_stages(self.period, self.log_base))
 
 
 @dataclass(frozen=True)

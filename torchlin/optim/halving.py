@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from torchlin.forms.schedules import LogBase, check_log_base, halving
+from torchlin.forms.schedules import LogBase, check_log_base, halving, stage
 from torchlin.settings import whole
 
 
@@ -21,5 +21,12 @@ class HalvingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float | Tensor]:
+        """Halve the present rate, and so keep what other schedulers have done to it."""
+        if self.last_epoch and self._step_count == 1:  # It was made to go on from `last_epoch`.
+            return self._get_closed_form_lr()
+        before, now = (stage(self.last_epoch + step, self.total_steps, self.log_base) for step in (0, 1))
+        return [group["lr"] * 0.5 ** (now - before) for group in self.optimizer.param_groups]
+
+    def _get_closed_form_lr(self) -> list[float | Tensor]:
         factor = halving(self.last_epoch + 1, self.total_steps, self.log_base)  # Torch counts steps from 0.
         return [lr * factor for lr in self.base_lrs]

@@ -1,20 +1,25 @@
 """A user's own spectrum, from a table in a text file."""
 
 import csv
+import difflib
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from torchlin.problems.spectrum import Spectrum
+from torchlin.problems.sheet import Sheet, is_number, read_sheet
+from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.problems.table import Table
-from torchlin.settings import SettingError, real, suggest
+from torchlin.settings import SettingError, real
 
 MAX_BYTES, MAX_ROWS = 100_000_000, 1_000_000
+ROUNDING = 1e-12  # A negative eigenvalue this small, relative to the largest, is an eigensolver's 0.
 COLUMNS = ("eigenvalue", "weight", "energy", "multiplicity")
-_PLURALS = dict(zip(("eigenvalues", "weights", "energies", "multiplicities"), COLUMNS, strict=True))
+_SPELLINGS = dict(zip((*COLUMNS, "eigenvalues", "weights", "energies", "multiplicities"), 2 * COLUMNS, strict=True))
+_COUNTS = re.compile(r"m|mult.*|(.*[ _])?(counts?|degenerac(y|ies)|freq(uency)?|repeats?|repetitions?|copies|times)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,29 +37,48 @@ class File:
 
     def at(self, n: int) -> Spectrum:
         try:
-            columns = _read(Path(str(self.path)).expanduser())
-            lam = columns["eigenvalue"]
-            energy = columns["energy"] if "energy" in columns else lam * columns["weight"] ** 2
-            return Table(lam, energy, columns.get("multiplicity", 1), self.noise_var)
+            return _table(_sheet(Path(str(self.path)).expanduser()), self.noise_var)
         except OSError as error:
             cause = f"{error.strerror}. Give the path of a table, such as a CSV file."
         except UnicodeDecodeError:
             cause = "it is not UTF-8 text. Save it as CSV in UTF-8."
-        except (SettingError, csv.Error) as error:
+        except csv.Error as error:
+            cause = f'{error}. Look for a " that is not closed.'
+        except SettingError as error:
             cause = str(error)
         raise SettingError(f"problem.path={self.path}: {cause}")
 
 
-def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The header's index, its separator and its names. A title above it may mention eigenvalues too."""
-    for index, line in enumerate(lines):
-        for separator in "\t;, " if "eigenvalue" in line.lower() else "":
-            cells = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
-            names = [_PLURALS.get(name, name) for name in (cell.strip().lower() for cell in cells)]
-            in_prose = separator == " " and not set(names) <= {*COLUMNS, ""}
-            if "eigenvalue" in names and {"weight", "energy"} & set(names) and not in_prose:
-                return index, separator, names
-    raise SettingError("no row names the columns. Add a header with eigenvalue and either weight or energy.")
+def _is_header(names: list[str]) -> bool:
+    found = {_SPELLINGS.get(name) for name in names}
+    return "eigenvalue" in found and bool({"weight", "energy"} & found)
+
+
+def _sheet(path: Path) -> Sheet:
+    if path.stat().st_size > MAX_BYTES:
+        raise SettingError(f"it is larger than {MAX_BYTES:,} bytes. Merge rows by their multiplicity.")
+    if not (sheet := read_sheet(path.read_text(encoding="utf-8-sig"), _is_header, set(_SPELLINGS))):
+        raise SettingError("no row names the columns. Add a header with eigenvalue and either weight or energy.")
+    names = sheet.names = [_SPELLINGS.get(name, name) for name in sheet.names]
+    if "weight" in names and "energy" in names:
+        raise SettingError("it has both weight and energy. Keep one of the two columns.")
+    for name in names:
+        if name in COLUMNS and names.count(name) > 1:
+            raise SettingError(f"it has two columns named {name}. Keep one.")
+        if "multiplicity" not in names and (
+            _COUNTS.fullmatch(name) or difflib.get_close_matches(name, COLUMNS[3:], cutoff=0.7)
+        ):
+            raise SettingError(
+                f"the column {name} would be ignored. If it is the multiplicity, name it so; if not, rename it."
+            )
+    for row, cells in sheet.comments.items():
+        if names[0] not in COLUMNS and re.match(r"#\s*\d*$", cells[0].strip()) and sum(map(is_number, cells)) >= 2:
+            raise SettingError(f"row {row} starts with #, as a label or as a comment. Take the # out, or the row.")
+    if not sheet.rows:
+        raise SettingError("it has no rows under the header. Add one for each eigenvalue.")
+    if len(sheet.rows) > MAX_ROWS:
+        raise SettingError(f"it has more than {MAX_ROWS:,} rows. Merge rows by their multiplicity.")
+    return sheet
 
 
 def _number(cell: str, name: str, row: int, separator: str) -> float:
@@ -68,41 +92,62 @@ def _number(cell: str, name: str, row: int, separator: str) -> float:
     if not math.isfinite(value):
         fault = f"{text!r} is not a finite number" if text else "is missing"
         raise SettingError(f"row {row}: {name} {fault}. Write a number such as 0.25 or 1e-3.")
-    if value < 0 and name != "weight":
-        raise SettingError(f"row {row}: {name} {text} is negative. Only a weight can be.")
-    if name == "multiplicity" and (value % 1 or value == 0):
+    if name == "multiplicity" and (value % 1 or value <= 0):
         raise SettingError(f"row {row}: multiplicity {text} is not a count. Write a whole number from 1 up.")
     return value
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
-    if path.stat().st_size > MAX_BYTES:
-        raise SettingError(f"it is larger than {MAX_BYTES:,} bytes. Merge rows by their multiplicity.")
-    lines = path.read_text(encoding="utf-8-sig").split("\n")
-    first, separator, names = _header(lines)
-    if "weight" in names and "energy" in names:
-        raise SettingError("it has both weight and energy. Keep one of the two columns.")
-    for name in names:
-        if name in COLUMNS and names.count(name) > 1:
-            raise SettingError(f"it has two columns named {name}. Keep one.")
-        if name not in COLUMNS and (name.startswith("mult") or name in ("count", "m")):
-            raise SettingError(f"the column {name} would be ignored. {suggest('multiplicity', COLUMNS)}")
+def _refuse_summaries(sheet: Sheet, lam: Array) -> None:
+    """A row labelled as a total, or the only labelled row if it is the sum or the mean of the others."""
+    unused = [index for index, name in enumerate(sheet.names) if name not in COLUMNS]
+    for column in unused:
+        labels = [cells[column].strip() for cells in sheet.rows.values()]
+        worded = [index for index, label in enumerate(labels) if label and not is_number(label)]
+        for index in worded:
+            label, rest = labels[index], lam.sum() - lam[index]
+            suspect = re.match(r"(grand |sub)?(total|sum|trace|mean|average)", label, re.IGNORECASE)
+            is_last = len(worded) == 1 and index == len(lam) - 1 > 1
+            sums = [rest] * is_last + [rest, rest / max(len(lam) - 1, 1)] * bool(suspect)
+            if re.fullmatch(r"(grand |sub)?(totals?|sum):?", label.lower()) or any(
+                math.isclose(lam[index], each, rel_tol=0.01) for each in sums
+            ):
+                raise SettingError(
+                    f"row {list(sheet.rows)[index]}, {label}, seems to sum up the others. Delete it, or its label."
+                )
 
-    columns: dict[str, list[float]] = {name: [] for name in names if name in COLUMNS}
-    reader = csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        row = first + 1 + reader.line_num
-        if not "".join(cells).strip() or re.match(r"#(\s|$)", cells[0]):  # A comment, unlike #N/A.
-            continue
-        if "".join(cells[len(names) :]).strip():
-            raise SettingError(f"row {row} has more cells than the header. Write decimals with a point.")
-        cells += [""] * len(names)
-        for name, values in columns.items():
-            values.append(_number(cells[names.index(name)], name, row, separator))
-        if columns["eigenvalue"][-1] == 0 and columns.get("energy", [0])[-1] > 0:
-            raise SettingError(f"row {row}: the eigenvalue is 0, so its energy λw² must be 0 too.")
-        if len(columns["eigenvalue"]) > MAX_ROWS:
-            raise SettingError(f"it has more than {MAX_ROWS:,} rows. Merge rows by their multiplicity.")
-    if not columns["eigenvalue"]:
-        raise SettingError("it has no rows under the header. Add one for each eigenvalue.")
-    return {name: np.array(values) for name, values in columns.items()}
+
+def _listed(what: str, items: Iterable[object]) -> list[str]:
+    words = list(map(str, items))
+    return [f"{what} {', '.join(words[:6])}{f' and {len(words) - 6} more' * (len(words) > 6)}"] * bool(words)
+
+
+def _table(sheet: Sheet, noise_var: float) -> Table:
+    rows = np.array(list(sheet.rows))
+    columns = {
+        name: np.array([_number(cells[index], name, row, sheet.separator) for row, cells in sheet.rows.items()])
+        for index, name in enumerate(sheet.names)
+        if name in COLUMNS
+    }
+    lam = columns["eigenvalue"]
+    energy = columns["energy"] if "energy" in columns else np.maximum(lam, 0) * columns["weight"] ** 2
+    for name, values in ("eigenvalue", lam), ("energy", energy):
+        if (negative := values < -ROUNDING * values.max()).any():
+            raise SettingError(
+                f"row {rows[negative][0]}: {name} {values[negative][0]:g} is negative. Only a weight can be."
+            )
+    if (orphaned := (lam <= 0) & (energy > ROUNDING * energy.max())).any():
+        raise SettingError(f"row {rows[orphaned][0]}: the eigenvalue is 0, so its energy λw² must be 0 too.")
+    _refuse_summaries(sheet, lam)
+
+    kept = lam > 0
+    multiplicity = columns.get("multiplicity", np.ones(len(lam)))
+    table = Table(lam[kept], np.maximum(energy[kept], 0), multiplicity[kept], noise_var)
+    left_out = [
+        *_listed("the columns", (name or "without a name" for name in sheet.names if name not in COLUMNS)),
+        *_listed("above the header, rows", sheet.titles),
+        *_listed("as comments, rows", sheet.comments),
+        *_listed("with eigenvalue 0, rows", rows[~kept]),
+    ]
+    used = f"used {kept.sum():,} of rows {rows[0]} to {rows[-1]}, and the columns {', '.join(columns)}"
+    table.origin = f"{used}; left out {'; '.join(left_out) or 'nothing'}"
+    return table

@@ -65,6 +65,7 @@ class Spectrum(ABC):
     edges: Array  # Indices from 0 up, between which the spectrum is flat or changes little.
     truncated_trace: float = 0.0
     truncated_signal: float = 0.0
+    origin: str | None = None  # What of a file it was made of, and what was left out.
 
     @abstractmethod
     def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:

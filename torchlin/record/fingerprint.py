@@ -1,6 +1,8 @@
 """Telling whether a problem is still the one that a checkpoint was made of."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,3 +19,11 @@ def fingerprint(spectrum: Spectrum) -> list[float]:
 def require_same_problem(folder: Path, saved: list[float], now: list[float]) -> None:
     if not np.allclose(saved, now, rtol=1e-12, atol=0):
         raise SettingError(f"The problem has changed since {folder} was started. Restore it, or start again.")
+
+
+def require_same_as_recorded(folder: Path, summary: Mapping[str, Any], spectrum: Spectrum) -> None:
+    """By a summary's fingerprint, or where it has none by its facts of the problem."""
+    if "fingerprint" in summary:
+        return require_same_problem(folder, summary["fingerprint"], fingerprint(spectrum))
+    facts = {name: value for name, value in summary["problem"].items() if isinstance(value, int | float)}
+    require_same_problem(folder, list(map(float, facts.values())), [float(getattr(spectrum, name)) for name in facts])

@@ -21,6 +21,7 @@ _TAGS = {
 class Live:
     def __init__(self, board: Board, at: Instance, steps: Sequence[int]) -> None:
         self.board, self.at, self.steps, self.logged = board, at, steps, 0
+        self.is_geometric = steps[-1] > len(steps)
         self.bounds: dict[str, np.ndarray] | None = None
 
     def log(self, curve: Curve) -> None:
@@ -31,6 +32,6 @@ class Live:
         new = slice(self.logged, max(self.logged, len(curve.steps)))
         steps, self.logged = self.steps[new], new.stop
         means = {tag: curve.mean[name][new].tolist() for name, tag in _TAGS.items() if name in curve.mean}
-        self.board.scalars("risk", steps, means, self.steps[-1])
+        self.board.scalars("risk", steps, means, self.is_geometric)
         for name, values in self.bounds.items():
-            self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, self.steps[-1])
+            self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, self.is_geometric)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlin.folder import Folder, new_summary
+from torchlin.record.fingerprint import fingerprint
 from torchlin.report.progress import TrialProgress
 from torchlin.results import Result
 from torchlin.runner import outcome
@@ -15,7 +16,9 @@ from torchlin.runner.job import Job
 
 def record(job: Job, config: Mapping[str, Any], out: Path | None, resume: bool = False) -> Result:
     evaluator, started = evaluator_for(job.spec, [job]), time.monotonic()
-    steps, summary = evaluator.steps(job), new_summary("run", config) | outcome.describe_job(job, evaluator)
+    steps, description = evaluator.steps(job), outcome.describe_job(job, evaluator)
+    description["fingerprint"] = fingerprint(job.spec.spectrum)
+    summary = new_summary("run", config) | description
     if out is None:
         with TrialProgress(job.method) as progress:
             curve = evaluator.curve(job, steps, progress)
@@ -25,9 +28,8 @@ def record(job: Job, config: Mapping[str, Any], out: Path | None, resume: bool =
 
     folder = Folder(out, summary, resume)
     with folder.running():
-        folder.summary |= outcome.describe_job(job, evaluator)
         with TrialProgress(job.method) as progress:
-            recorder = Recorder(folder, job, steps, progress)
+            recorder = Recorder(folder, job, steps, progress, description)
             try:
                 curve = evaluator.curve(job, steps, recorder)
             except KeyboardInterrupt:

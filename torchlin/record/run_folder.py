@@ -26,10 +26,22 @@ if TYPE_CHECKING:
 CHECKPOINT = "checkpoint.pt"
 
 
+def _numbers(curve: Curve) -> dict[str, float]:
+    """The step and the penalty that the keys came to. With a /gram step, the mean over the trials."""
+    forms = [each.plan.form for each in curve.plans]
+    numbers = {name: float(np.mean([getattr(form, name, np.nan) for form in forms])) for name in ("lr", "penalty")}
+    if forms[0] is None and len(curve.mean.get("lr", ())) > 1:
+        numbers["lr"] = float(np.fmax.reduce(curve.mean["lr"]))
+    return numbers
+
+
 class Recorder:
     """An observer of the trials, around another that shows their progress."""
 
-    def __init__(self, folder: Folder, job: Job, steps: Sequence[int], progress: Observer) -> None:
+    def __init__(
+        self, folder: Folder, job: Job, steps: Sequence[int], progress: Observer, description: Mapping[str, Any]
+    ) -> None:
+        self.description = description
         self.folder, self.job, self.steps, self.progress = folder, job, steps, progress
         self.tally: Tally | None = None
         self.next_log = 0.0
@@ -43,7 +55,9 @@ class Recorder:
         from torchlin.record.checkpoint import RunCheckpoint  # It imports torch.
 
         self.checkpoint = RunCheckpoint(self.folder, CHECKPOINT, tally)
-        state, self.tally = self.checkpoint.restore(), tally
+        same_columns = self.folder.summary.get("data_meaning") == self.description["data_meaning"]
+        state, self.tally = self.checkpoint.restore(same_columns), tally
+        self.folder.summary |= self.description
         self.progress.restore(tally)
         return state
 
@@ -73,7 +87,7 @@ class Recorder:
     def _write(self, curve: Curve) -> Result:
         """Every file but the summary."""
         folder, board = self.folder, self.live.board
-        result = outcome.result(self.job, curve, folder.summary)
+        result = outcome.result(self.job, curve, folder.summary | dict(self.description))
         folder.summary |= {key: value for key, value in result.summary.items() if key != "files"}
         folder.write_table("curves.csv", result.curves)
         folder.write_table("bounds.csv", result.bounds)
@@ -87,10 +101,10 @@ class Recorder:
             changes = np.flatnonzero(np.diff(applies))
             rows = sorted({0, len(applies) - 1, *changes, *(changes + 1)})
             board.scalars(
-                name, [curve.steps[row] for row in rows], {"preconditions_hold": applies[rows]}, self.steps[-1]
+                name, [curve.steps[row] for row in rows], {"preconditions_hold": applies[rows]}, self.live.is_geometric
             )
         risks = {f"result/{key}_risk": result.summary["risk"][key] for key in ("final", "best")}
-        board.settings("risk", folder.summary["config"], list(risks))
+        board.settings("risk", folder.summary["config"], _numbers(curve), list(risks))
         board.scalars("risk", [0], {tag: [risk] for tag, risk in risks.items() if risk is not None})
         return result
 

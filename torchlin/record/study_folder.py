@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
@@ -19,11 +20,16 @@ from torchlin.studies.experiment import Experiment, Row, Rows, Unit
 CHECKPOINT = "checkpoint.json"
 
 
+def _checksum(units: object) -> int:
+    return zlib.crc32(json.dumps(units).encode())
+
+
 class StudyRecorder:
     def __init__(self, folder: Folder, experiment: Experiment, spec: Spec, units: Mapping[str, Unit]) -> None:
         self.folder, self.experiment, self.fingerprint = folder, experiment, fingerprint(spec.spectrum)
         self.names, self.logged = list(units), 0
         self.done = self._restore(units)
+        folder.summary["fingerprint"] = self.fingerprint
         self.saved = {name: [asdict(row) for row in rows] for name, rows in self.done.items()}
         self.board = Board(folder.path)
         self._log()
@@ -38,9 +44,13 @@ class StudyRecorder:
             return {}
         try:
             saved = json.loads(path.read_text(encoding="utf-8"))
-            problem, known = saved["fingerprint"], [name for name in saved["units"] if name in units]
-            done = {name: list(map(units[name].row.restore, saved["units"][name])) for name in known}
-        except (ValueError, KeyError, TypeError):
+            if saved.get("checksum", _checksum(saved["units"])) != _checksum(saved["units"]):
+                raise ValueError
+            problem, done = saved["fingerprint"], {}
+            for name, rows in saved["units"].items():
+                if name in units and not any(map(units[name].row.is_outdated, rows)):
+                    done[name] = list(map(units[name].row.restore, rows))
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise SettingError(f"{path} is damaged. Delete it to start again.") from None
         require_same_problem(self.folder.path, problem, self.fingerprint)
         return dict(done)
@@ -49,12 +59,17 @@ class StudyRecorder:
         """In the units' order, whichever ends first: TensorBoard drops points when steps go backward."""
         while self.logged < len(self.names) and (name := self.names[self.logged]) in self.done:
             for trace in self.experiment.traces(name, self.done[name]):
-                self.board.scalars(trace.run, trace.steps, {trace.tag: trace.values}, trace.last)
+                self.board.scalars(trace.run, trace.steps, {trace.tag: trace.values}, trace.is_geometric)
             self.logged += 1
 
     def add(self, name: str, rows: Sequence[Row]) -> None:
         self.done[name], self.saved[name] = rows, [asdict(row) for row in rows]
-        content = {"format": FORMAT, "fingerprint": self.fingerprint, "units": self.saved}
+        content = {
+            "format": FORMAT,
+            "fingerprint": self.fingerprint,
+            "units": self.saved,
+            "checksum": _checksum(self.saved),
+        }
         self.folder.write(CHECKPOINT, json.dumps(content), listed=False)
         self._log()
         self.board.scalars("report", [len(self.done)], {"share_done": [len(self.done) / len(self.names)]})

@@ -10,14 +10,14 @@ from typing import Any
 from urllib.parse import quote
 
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
-from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
+from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from torchlin.report.records import framed
 
 _NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `preconditions_hold` shows where they hold."
-_HPARAMS = ("algo", "algo.lr", "algo.penalty", "problem", "n", "trials", "seed", "method", "data.design")
 
 
 class Board:
@@ -25,7 +25,7 @@ class Board:
 
     def __init__(self, folder: Path) -> None:
         self.path, self._name = folder / "tb", f"events.out.tfevents.{time.time():.6f}.torchlin"
-        self._described: set[tuple[str, str]] = set()
+        self._last: dict[tuple[str, str], int] = {}
         if self.path.exists():
             shutil.rmtree(self.path)  # A resumed run logs its whole curve anew, so that no point is doubled.
 
@@ -36,21 +36,24 @@ class Board:
             first = [] if file.tell() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
             file.write(framed([event.SerializeToString() for event in (*first, *events)]))
 
-    def scalars(self, run: str, steps: Sequence[int], tags: Mapping[str, Any], last: int = 0) -> None:
-        """Log the finite values. If the `last` step outgrows 64 bits, also log against 100·log₁₀(step)."""
+    def scalars(self, run: str, steps: Sequence[int], tags: Mapping[str, Any], is_geometric: bool = False) -> None:
+        """Log the finite values. For want of a logarithmic axis, log geometric steps also as 100·log₁₀(step)."""
         now, events = time.time(), []
         for tag, values in tags.items():
             curves = {tag: [step if step < 2**63 else None for step in steps]}
-            if last >= 2**63:
+            if is_geometric:
                 curves[f"{tag}_by_100_log10_step"] = [round(100 * math.log10(s)) if s else None for s in steps]
             for name, axis in curves.items():
                 for step, value in {s: v for s, v in zip(axis, values, strict=True) if s is not None}.items():
-                    if abs(value) < 3e38:  # Scalars are float32.
+                    is_new = step > self._last.get((run, name), -math.inf)  # Logarithms of steps can coincide.
+                    if is_new and abs(value) < 3e38:  # Scalars are float32.
                         event = Event(wall_time=now, step=step)
                         entry = event.summary.value.add(tag=name, simple_value=value)
-                        if tag == "excess_risk" and (run, name) not in self._described:
-                            self._described.add((run, name))
-                            entry.metadata.CopyFrom(SummaryMetadata(summary_description=_NOTE))
+                        if tag == "excess_risk" and (run, name) not in self._last:
+                            entry.metadata.CopyFrom(
+                                create_summary_metadata(name, _NOTE)
+                            )  # Without the plugin's name, it is dropped.
+                        self._last[run, name] = step
                         events.append(event)
         self._write(run, events)
 
@@ -65,16 +68,25 @@ class Board:
     def text(self, run: str, tag: str, words: str) -> None:
         self._summary(run, text_pb(f"{tag}/text_summary", words))
 
-    def settings(self, run: str, config: Mapping[str, Any], metrics: Sequence[str]) -> None:
-        """Every run logs the same keys, or the HParams tab would leave it out."""
-        values: dict[str, Any] = {}
-        for key in _HPARAMS:
-            group, _, name = key.partition(".")
-            value = config.get(group)
-            if isinstance(value, Mapping):
-                value = value.get(name) if name else str(value.get("_target_")).rpartition(".")[2]
-            values[key] = float(value) if key in ("n", "trials", "seed") and value is not None else str(value)
+    def settings(
+        self, run: str, config: Mapping[str, Any], numbers: Mapping[str, float], metrics: Sequence[str]
+    ) -> None:
+        """Every run logs the same keys, or the HParams tab would leave it out. A number that it lacks is NaN."""
+        values: dict[str, Any] = {f"algo.{name}": number for name, number in numbers.items()}
+        values |= {key: float(config[key]) for key in ("n", "trials", "seed")}
+        values |= {"method": config["method"], "data.design": config["data"]["design"]}
         for group in ("algo", "problem"):
+            values[group] = str(config[group].get("_target_")).rpartition(".")[2]
             values[f"{group} settings"] = json.dumps({k: v for k, v in config[group].items() if k != "_target_"})
-        columns = hparams.hparams_config_pb(list(map(hparams.HParam, values)), list(map(hparams.Metric, metrics)))
-        self._summary(run, columns, hparams.hparams_pb(values, trial_id=str(self.path.parent)))
+        types = {
+            key: "DATA_TYPE_STRING" if isinstance(value, str) else "DATA_TYPE_FLOAT64" for key, value in values.items()
+        }
+        experiment = api_pb2.Experiment(
+            hparam_infos=[api_pb2.HParamInfo(name=key, type=kind) for key, kind in types.items()],
+            metric_infos=[summary_v2.Metric(tag).as_proto() for tag in metrics],
+        )
+        content = metadata.create_summary_metadata(plugin_data_pb2.HParamsPluginData(experiment=experiment))
+        columns = Summary(
+            value=[Summary.Value(tag=metadata.EXPERIMENT_TAG, metadata=content, tensor=metadata.NULL_TENSOR)]
+        )
+        self._summary(run, columns, summary_v2.hparams_pb(values, trial_id=str(self.path.parent)))

@@ -69,4 +69,4 @@ class Trace(NamedTuple):
     tag: str
     steps: Sequence[int]
     values: Sequence[float]
-    last: int = 0  # The last step that the curve will have, if that is far.
+    is_geometric: bool = False  # Whether the steps span orders of magnitude.

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from torchlin.config import name_of
 from torchlin.folder import current_status, read_summary
 from torchlin.report.tables import aligned, number
 from torchlin.settings import SettingError
@@ -45,7 +46,7 @@ def _row(folder: Path) -> dict[str, Any] | None:
     config.pop("algos", None)
     if summary["kind"] == "study":  # Its algo is an unused default.
         config.pop("algo")
-        command["choices"].pop("algo")
+        command.get("choices", {}).pop("algo", None)
         config |= {key: summary[key] for key in ("best", "exponents") if key in summary}
     row = {
         "status": current_status(folder, summary),
@@ -57,7 +58,9 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "error": summary.get("error"),
         "overrides": " ".join(command.get("overrides", ())),
     }
-    return row | dict(_flat(config)) | {group: name for group, name in command.get("choices", {}).items() if name}
+    # A run from Python chose no names, and goes by those of its classes.
+    chosen = command.get("choices") or {g: name_of(g, config[g]) for g in ("algo", "problem") if g in config}
+    return row | dict(_flat(config)) | {group: name for group, name in chosen.items() if name}
 
 
 def find_runs(root: Path) -> pd.DataFrame:

@@ -67,6 +67,7 @@ def run_table(result: Result) -> str:
             rows.append([f"  {bound}", "", number(at["value"]), number(at["risk_ratio"]), applies])
     data = f"{summary['data_mode']}: " if summary["data_mode"] else ""
     lines = [title(summary), f"data: {data}{summary['data_meaning']}"]
+    lines += [f"table: {origin}"] if (origin := summary["problem"]["origin"]) else []
     if cut := [
         f"{summary['problem'][key]:.2g} of the {key[10:]}"
         for key in ("truncated_trace", "truncated_signal")

@@ -19,7 +19,7 @@ from torchlin.runner.review import review
 
 def describe_job(job: Job, evaluator: Evaluator) -> dict[str, Any]:
     """The part of the summary that is known from the start."""
-    facts = ("d", "trace", "signal", "truncated_trace", "truncated_signal", "assumption_3")
+    facts = ("d", "trace", "signal", "truncated_trace", "truncated_signal", "assumption_3", "origin")
     return {
         "method": job.method,
         "data_mode": evaluator.data_mode,
@@ -49,11 +49,12 @@ def _axes(curve: Curve, n: int) -> dict[str, Any]:
     schedules = [loop.batches for loop in loops]
     schedules = schedules if len(set(schedules)) > 1 else schedules[:1]
     seen = [sum(each.samples_seen(min(step, each.steps)) for each in schedules) for step in curve.steps]
-    return {
-        "epochs": [rows / (n * len(schedules)) for rows in seen],
-        "samples_seen": step_column(seen) if len(schedules) == 1 else np.array(seen, dtype=float) / len(schedules),
-        "step_sum": np.mean([_step_sums(each, curve) for each in curve.plans], axis=0),
-    }
+    step_sum = np.mean([_step_sums(each, curve) for each in curve.plans], axis=0)
+    again = np.nan_to_num(curve.mean.get("rows_again", 0))  # A closure may go over a batch many times.
+    if len(schedules) > 1 or np.any(again):
+        mean = np.array(seen, dtype=float) / len(schedules) + again
+        return {"epochs": mean / n, "samples_seen": mean, "step_sum": step_sum}
+    return {"epochs": [rows / n for rows in seen], "samples_seen": step_column(seen), "step_sum": step_sum}
 
 
 def _at(bounds: pd.DataFrame, row: int, risk: float) -> dict[str, Any]:

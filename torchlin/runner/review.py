@@ -1,12 +1,83 @@
-"""What to say of a curve whose numbers are about to be reported, in a run or as a study's best setting."""
+"""Doubts about a curve whose numbers are about to be reported, in a run or as a study's best setting."""
 
-from torchlin.caveats import Caveat
+from collections.abc import Iterator
+
+import numpy as np
+
+from torchlin.caveats import Caveat, Kind
+from torchlin.forms.filters import Descent, Filter, TopComponents
 from torchlin.runner.curve import Curve
 from torchlin.runner.job import Job
+from torchlin.settings import brief
 from torchlin.streams import KURTOSIS
 from torchlin.theory import log_base
 
+ROUNDING = 1e-20  # Of the signal. A Gram matrix may cost the weights six of their sixteen digits.
+NEAR = 7  # Within this of n = d, least squares' risk has no fourth moment, so not even its error bar has one.
+
+
+def _rounding(job: Job, curve: Curve) -> Iterator[Caveat]:
+    if (curve.risk < ROUNDING * job.spec.spectrum.signal).any():
+        yield Caveat(Kind.ROUNDING, f"A risk below {ROUNDING:g} of the signal may be rounding error.")
+
+
+def _interpolates_at_threshold(job: Job, curve: Curve) -> bool:
+    """Whether about n eigenvalues stand so far above the rest and the penalty that the fit is least squares'."""
+    spectrum, n, plan = job.spec.spectrum, job.spec.n, curve.plans[0].plan
+    keeps_all = isinstance(plan.form, TopComponents) and plan.form.components >= min(n, spectrum.d)
+    k = np.arange(max(n - NEAR, 1), min(n + NEAR, spectrum.d) + 1, dtype=float)
+    typical_least = spectrum.eigenvalue(k) * ((abs(n - k) + 1) / (2 * n)) ** 2  # Of the sample of those k.
+    penalty = (0 if keeps_all else plan.regularisation) + spectrum.tail_trace(k) / n
+    is_fit = isinstance(plan.form, Filter) or job.is_solver
+    return bool(is_fit and spectrum.noise_var and (10 * penalty < typical_least).any())
+
+
+def _heavy_tail(job: Job, curve: Curve) -> Iterator[Caveat]:
+    if _interpolates_at_threshold(job, curve):
+        text = (
+            f"n is within {NEAR} of the dimension and there is next to no regularisation, so rare samples carry the "
+            "expected risk, which is infinite within 1 of it. The mean and its standard error can't be trusted."
+        )
+        yield Caveat(Kind.HEAVY_TAIL, text)
+        return
+    trials = len(curve.trials)
+    usable = np.flatnonzero(curve.risk > ROUNDING * job.spec.spectrum.signal)
+    if trials < 2 or not len(usable):
+        return
+    # Cochran's test: of k exponential risks, the largest has more than this share in 0.3% of runs.
+    limit = max(1 - (0.003 / trials) ** (1 / (trials - 1)), 0.2)
+    best = usable[-1] if job.is_solver else usable[curve.risk[usable].argmin()]
+    for column in usable[-1], best:
+        if (share := curve.trials[:, column].max() / (trials * curve.risk[column])) > limit:
+            text = (
+                f"One of the {trials} trials carries {share:.0%} of the mean at step {brief(curve.steps[column])}, so "
+                "the mean and its standard error can't be trusted. Use many more trials."
+            )
+            yield Caveat(Kind.HEAVY_TAIL, text)
+            return
+
+
+def _instability(job: Job, curve: Curve) -> Iterator[Caveat]:
+    """A divergence that has not yet come far enough to be counted as one."""
+    if np.isnan(curve.risk[-1]):
+        return
+    spectrum = job.spec.spectrum
+    products = [
+        form.lr * gram for plan, last, gram in curve.plans if isinstance(form := plan.form, Descent) and last > 1
+    ]
+    peak = curve.risk.max() / max(spectrum.signal + spectrum.noise_var, 1e-300)
+    if any(product > 2 for product in products):
+        text = f"The step is up to {max(products):.4g}/gram, and GD diverges above 2/gram. Lower algo.lr."
+        yield Caveat(Kind.UNSTABLE, text)
+    elif peak > 100 and not isinstance(curve.plans[0].plan.form, Filter) and not job.is_solver:
+        text = f"The risk reaches {peak:.2g} times the labels' variance, so the step is likely unstable. Lower it."
+        yield Caveat(Kind.UNSTABLE, text)
+
 
 def review(job: Job, curve: Curve) -> list[Caveat]:
-    spec = job.spec
-    return [*curve.caveats, *log_base.caveats(curve.plans[0].plan.form, spec.spectrum, KURTOSIS[spec.design])]
+    found = [*curve.caveats, *_instability(job, curve)]
+    if len(curve.trials) and curve.ended:
+        found += _rounding(job, curve)
+        if not np.isnan(curve.risk[-1]) and all(caveat.kind != Kind.UNSTABLE for caveat in found):
+            found += _heavy_tail(job, curve)
+    return found + log_base.caveats(curve.plans[0].plan.form, job.spec.spectrum, KURTOSIS[job.spec.design])

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +16,10 @@ from torchlin.runner.curve import Curve, logged_steps
 from torchlin.runner.job import Job
 from torchlin.runner.spec import Spec
 from torchlin.runner.tally import Observer, Tally
+from torchlin.sampling.rotation import commutes
 from torchlin.settings import SettingError, brief, choice
+
+_ALIGNED = "On a tiny sample the algorithm does not commute with rotations, so it needs the true coordinates."
 
 
 def _needs(job: Job) -> Needs:
@@ -41,19 +45,36 @@ def _conditioning(job: Job) -> list[Caveat]:
     return [Caveat(Kind.ROUNDING, text)] if singular and abs(job.plan.regularisation) < 1e-12 * top else []
 
 
+def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source, set[type]]:
+    """What serves them all; and the algorithms that say they commute with rotations, and don't."""
+    needs = max(map(_needs, jobs), key=NEEDS.index)
+    choose = partial(source.choose, spec.spectrum, spec.n, spec.mode, spec.design, held=needs != "rows")
+    chosen = choose(true_axes=needs == "literal")
+    may_rotate = chosen.mode == "reduced" or (chosen.mode == "streamed" and chosen.held)
+    trained = [job for job in jobs if may_rotate and job.method == "train"]
+    aligned = [job for job in trained if job.plan.loop and not commutes(job.plan.loop, spec.spectrum)]
+    if not aligned:
+        return chosen, set()
+    try:
+        return choose(true_axes=True), {type(job.algo) for job in aligned if job.algo.needs == "span"}
+    except SettingError as refusal:
+        raise SettingError(f"{_ALIGNED} {refusal}") from None
+
+
 class Sampler:
     def __init__(self, spec: Spec, jobs: Sequence[Job], tune_trials: int = 0) -> None:
         if spec.device != "cpu" and int(spec.device.partition(":")[2] or 0) >= torch.cuda.device_count():
             raise SettingError(f"device={spec.device}: torch finds no such GPU here. Use device=cpu.")
-        self.spec, self.resolution = spec, 1e-11
+        self.spec, self.resolution, self._room = spec, 1e-11, memory.limit()
+        if spec.device != "cpu":  # Samples pass through the host on their way there.
+            self._room = min(self._room, memory.SHARE * torch.cuda.mem_get_info(torch.device(spec.device))[1])
         self.reported, self.tuning = range(spec.trials), range(spec.trials, spec.trials + tune_trials)
-        needs = max(map(_needs, jobs), key=NEEDS.index)
-        self.source = source.choose(spec.spectrum, spec.n, spec.mode, spec.design, needs)
+        self.source, self._misdeclared = _source(spec, jobs)
         self.data_mode: str | None = self.source.mode
         self.data_meaning = self.source.meaning
         self.threads: int | None = torch.get_num_threads()
         size = self.tuning.stop * max(map(self._lane_bytes, jobs))
-        self._keeps = bool(tune_trials) and size < memory.limit() / 3
+        self._keeps = bool(tune_trials) and size < self._room / 3
         self._kept: dict[range, Sample] = {}
         self._extremes = np.full((self.tuning.stop, 2), np.nan)
 
@@ -67,12 +88,12 @@ class Sampler:
         else:
             work = 4 * width * (loop.block if loop and loop.block else 0)
         what = f"method={job.method} with data.mode={source.mode} at n={brief(n)} and d={brief(self.spec.spectrum.d)}"
-        memory.require(source.lane_bytes + 8 * work, what, "Lower n or problem.d, or use method=predict.")
+        memory.require(source.lane_bytes + 8 * work, what, "Lower n or problem.d, or use method=predict.", self._room)
         return source.lane_bytes + 8 * work
 
     def _group_size(self, job: Job) -> int:
         """How many trials run side by side."""
-        fit = memory.GROUP_BYTES * (1 if self.spec.device == "cpu" else 4) // self._lane_bytes(job)
+        fit = min(memory.GROUP_BYTES * (1 if self.spec.device == "cpu" else 4), self._room / 2) // self._lane_bytes(job)
         alone = job.reads or (job.method == "train" and job.plan.loop and not job.plan.loop.lanes)
         return 1 if alone else int(np.clip(fit, 1, 512))
 
@@ -88,6 +109,10 @@ class Sampler:
                 self._extremes[group] = sample.extremes()
             yield sample
             del sample
+
+    def _caveats(self, job: Job) -> list[Caveat]:
+        text = f"algo.needs=span is false. {_ALIGNED} It was given them."
+        return _conditioning(job) + [Caveat(Kind.OTHER, text)] * (type(job.algo) in self._misdeclared)
 
     def _tally(self, job: Job, trials: range, steps: Sequence[int], group_size: int) -> Tally:
         tally = Tally(job, trials, steps, group_size)
@@ -108,7 +133,7 @@ class Sampler:
 
     def curve(self, job: Job, steps: Sequence[int], observer: Observer) -> Curve:
         tally = self._tally(job, self.reported, steps, self._group_size(job))
-        tally.caveats = _conditioning(job)
+        tally.caveats = self._caveats(job)
         if self.spec.mode == "streamed" and self.source.mode == "dense":
             text = "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
             tally.caveats.append(Caveat(Kind.OTHER, text))
@@ -138,7 +163,7 @@ class Sampler:
                     refusals[tally] = refusal.with_traceback(None)
             del sample
         return [
-            refusals.get(tally) or replace(tally.final(job, column), caveats=_conditioning(job) + tally.caveats)
+            refusals.get(tally) or replace(tally.final(job, column), caveats=self._caveats(job) + tally.caveats)
             for tally, each in zip(tallies, paths, strict=True)
             for column, job in enumerate(each)
         ]

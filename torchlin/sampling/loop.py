@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 
 class Linear(nn.Module):
@@ -38,11 +37,17 @@ def _may_use_closure(optimizer: Optimizer) -> bool:
 
 
 def train(
-    model: nn.Module, optimizer: Optimizer, scheduler: LRScheduler | None, batches: Iterable[tuple[Tensor, Tensor]]
-) -> Iterator[Tensor]:
-    """Take a step for each batch, and yield the loss before it: ½·mean((xᵀw − y)²), summed over the lanes."""
+    model: nn.Module, optimizer: Optimizer, batches: Iterable[tuple[Tensor, Tensor]]
+) -> Iterator[tuple[Tensor, int]]:
+    """Take a step for each batch. Yield the loss before it, and how often the optimizer went over the batch.
+
+    The loss is ½·mean((xᵀw − y)²), summed over the lanes.
+    """
+    evaluations = 0
 
     def backward(X: Tensor, y: Tensor) -> Any:
+        nonlocal evaluations
+        evaluations += 1
         model.zero_grad()
         loss = mse_loss(model(X), y, reduction="sum") * (0.5 / y.shape[-1])
         loss.backward()
@@ -50,13 +55,9 @@ def train(
 
     with_closure = _may_use_closure(optimizer)
     for X, y in batches:
-        loss = backward(X, y)
+        loss, evaluations = backward(X, y), 0
         if with_closure:
             optimizer.step(partial(backward, X, y))
         else:
             optimizer.step()
-        if isinstance(scheduler, ReduceLROnPlateau):
-            scheduler.step(loss)
-        elif scheduler:
-            scheduler.step()
-        yield loss
+        yield loss, max(evaluations, 1)

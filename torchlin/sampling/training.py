@@ -3,7 +3,6 @@
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
 
@@ -18,8 +17,8 @@ from torchlin.data.sample import StoredRows
 from torchlin.forms.batches import fixed, reshuffle
 from torchlin.forms.visits import Visits
 from torchlin.sampling.blocks import advance, blocks
-from torchlin.sampling.loop import Diagonal, Linear, train
 from torchlin.sampling.segment import Segment
+from torchlin.sampling.trainer import Trainer, own_randomness
 from torchlin.streams import Stream, generator
 
 
@@ -53,73 +52,18 @@ def diagonalised(loop: Loop, sample: Sample) -> tuple[StoredRows, Tensor] | None
     return StoredRows(s, (y[:, None] @ U)[:, 0]), V
 
 
-class _Trainer:
-    """A model, its optimizer and scheduler, and the running mean of its iterates."""
-
-    def __init__(self, loop: Loop, sample: Sample, basis: Tensor | None) -> None:
-        self.loop, self.basis = loop, basis
-        lanes, width = sample.eigenvalues.shape if basis is None else basis.shape[::2]
-        self.model = (Linear if basis is None else Diagonal)(lanes, width, sample.w_star.device)
-        self.optimizer = loop.optimizer([self.model.weight])
-        self.scheduler = loop.scheduler(self.optimizer) if loop.scheduler else None
-        self.parts = [part for part in (self.model, self.optimizer, self.scheduler) if part]
-        self.mean, self.step, self.step_sum = torch.zeros_like(self.model.weight), 0, 0.0
-        # Others may keep state that their state_dict leaves out.
-        self.resumable = all(type(part).__module__.startswith(("torch.", "torchlin.")) for part in self.parts)
-        getattr(self.optimizer, "train", lambda: None)()
-
-    @property
-    def lr(self) -> float:
-        return float(self.optimizer.param_groups[0].get("lr", np.nan) or 0)
-
-    def count_step(self, lr: float) -> None:
-        self.step += 1
-        self.step_sum += lr
-        if self.loop.average_after is not None and self.step > self.loop.average_after:
-            self.mean.lerp_(self.model.weight.detach(), 1 / (self.step - self.loop.average_after))
-
-    def estimate(self) -> Tensor:
-        if self.loop.average_after is not None and self.step > self.loop.average_after:
-            return self.mean.clone()
-        if not hasattr(self.optimizer, "eval"):
-            return self.model.weight.detach().clone()
-        self.optimizer.eval()  # Schedule-free optimizers train at one point and answer with another.
-        weight = self.model.weight.detach().clone()
-        self.optimizer.train()  # type: ignore[attr-defined]
-        return weight
-
-    def unrotated(self, weights: Sequence[Tensor]) -> Tensor:
-        stack = torch.stack(list(weights)) if weights else self.mean[None][:0]
-        return stack if self.basis is None else (stack.transpose(0, 1).contiguous() @ self.basis.mT).transpose(0, 1)
-
-    def state(self) -> dict[str, Any]:
-        parts = [part.state_dict() for part in self.parts]
-        return {"step": self.step, "step_sum": self.step_sum, "mean": self.mean, "parts": parts}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.step, self.step_sum = state["step"], state["step_sum"]
-        self.mean.copy_(state["mean"])
-        for part, saved in zip(self.parts, state["parts"], strict=True):
-            part.load_state_dict(saved)
-
-
-@contextmanager
-def _own_randomness(sample: Sample) -> Iterator[None]:
-    """An optimizer that draws from torch's generator gets the trial's own stream, and leaves no trace."""
-    device = sample.w_star.device
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        seed = int(generator(sample.seed, sample.trials[0], Stream.OPTIMIZER).integers(2**32))
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        yield
-
-
 def _batches(loop: Loop, sample: Sample, length: int, done: int) -> Iterator[tuple[Tensor, Tensor]]:
     size = loop.batches.size
     for stretch in loop.batches.walk(sample, length, done):
         X, y = sample.data.batch(stretch.rows)
         yield from zip(X.split(size, 1), y.unsqueeze(1).split(size, 2), strict=True)
+
+
+def _has_converged(trainer: Trainer) -> tuple[bool, list[Caveat]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        converged = trainer.optimizer.converged  # type: ignore[attr-defined]
+    return converged, [Caveat(Kind.OTHER, str(warning.message)) for warning in caught]
 
 
 def autograd_segments(
@@ -128,46 +72,39 @@ def autograd_segments(
     """The logged steps after 0, or after the state's."""
     turned, basis = diagonalised(loop, sample) or (None, None)
     length, logged, lanes = _stretch_length(loop, sample), set(steps), len(sample.trials)
-    with _own_randomness(sample):
-        trainer = _Trainer(loop, sample, basis)
+    device, width = sample.w_star.device, sample.eigenvalues.shape[1] if basis is None else sample.n
+    with own_randomness(int(generator(sample.seed, sample.trials[0], Stream.OPTIMIZER).integers(2**32)), device):
+        trainer = Trainer(loop, lanes, width, device, basis)
         if state:
             trainer.restore(state)
         batches = _batches(loop, sample, length, trainer.step)
         if turned:
             batches = repeat((turned.X, turned.y.unsqueeze(1)), loop.batches.steps - trainer.step)
-        weights, losses, sizes, lr = [], [], [], trainer.lr
-        for loss in train(trainer.model, trainer.optimizer, trainer.scheduler, batches):
-            trainer.count_step(lr)
-            if trainer.step in logged:
+        weights, losses, counts = [], [], []
+        for loss in trainer.train(batches):
+            pauses = trainer.step % length == 0 or trainer.step == loop.batches.steps
+            converged, caveats = _has_converged(trainer) if pauses and loop.solver else (False, trainer.caveats)
+            if trainer.step in logged or converged:  # Then it will be the same at the next logged step.
                 weights.append(trainer.estimate())
                 losses.append(loss)
-                sizes.append((lr, trainer.step_sum))
-            lr = trainer.lr
-            if trainer.step % length and trainer.step < loop.batches.steps:
+                counts.append((trainer.lr, trainer.step_sum, trainer.rows_again))
+            if not pauses:
                 continue
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                converged = loop.solver and trainer.optimizer.converged  # type: ignore[attr-defined]
-            if converged and trainer.step not in logged:  # It will be the same at the next logged step.
-                weights.append(trainer.estimate())
-                losses.append(loss)
-                sizes.append((lr, trainer.step_sum))
-            rates = np.reshape(sizes, (-1, 2))
             columns = {
                 "risk": sample.risk(trainer.unrotated(weights)).cpu().numpy(),
                 "loss": (torch.stack(losses).cpu().numpy() if losses else np.empty(0))[:, None] / lanes,
-                "lr": rates[:, :1],
-                "step_sum": rates[:, 1:],
             }
+            columns |= zip(("lr", "step_sum", "rows_again"), np.reshape(counts, (-1, 3, 1)).swapaxes(0, 1), strict=True)
+            state_so_far = trainer.state if trainer.resumable else None
             yield Segment(
                 trainer.step,
                 columns,
                 lambda: trainer.unrotated([trainer.estimate()])[0],
-                trainer.state if trainer.resumable else None,
+                state_so_far,
                 converged,
-                [Caveat(Kind.OTHER, str(warning.message)) for warning in caught],
+                caveats,
             )
-            weights, losses, sizes = [], [], []
+            weights, losses, counts = [], [], []
 
 
 def block_segments(

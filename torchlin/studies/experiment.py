@@ -20,6 +20,11 @@ class Row:
     """One measurement. Its fields hold what JSON can, so that it can be saved."""
 
     @classmethod
+    def is_outdated(cls, saved: Mapping[str, Any]) -> bool:
+        """Whether a resumed study must measure it again."""
+        return False
+
+    @classmethod
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         return cls(**saved)
 

@@ -77,7 +77,7 @@ class Rates(Tuned):
 
     def traces(self, unit: str, rows: Sequence[RateRow]) -> Iterator[Trace]:
         best = best_of(rows)
-        yield Trace(best.algo, "tuned_risk_by_n", [best.n], [best.risk], self._sizes()[-1])
+        yield Trace(best.algo, "tuned_risk_by_n", [best.n], [best.risk], is_geometric=True)
 
     def report(self, spec: Spec, rows: Rows) -> Report:
         problem, n = _in_theory(replace(spec, n=self._sizes()[-1])), np.array(self._sizes(), dtype=float)
@@ -85,13 +85,20 @@ class Rates(Tuned):
         by_algo: dict[str, list[RateRow]] = {}
         for row in map(best_of, rows.values()):
             by_algo.setdefault(row.algo, []).append(row)
+        warnings = [warning for unit in rows.values() for warning in warnings_of(unit)]
         fits, risks, slopes, levels = {}, [], [], []
         table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
         details = [["algorithm", "n", "setting", "excess risk"]]
         for colour, (algo, best) in enumerate(by_algo.items()):
             claim, risk = best[0].paper_exponent, [row.risk for row in best]
-            value, se = exponents.fit(n.tolist(), risk, [row.risks for row in best])
-            local = exponents.local_slopes(n.tolist(), risk)
+            used = [row for row in best if not row.lost_in_rounding]
+            if len(used) < len(best):
+                rest = f"is fitted to the other {len(used)}" if len(used) > 1 else "can't be fitted"
+                warnings.append(
+                    f"{algo}: {len(best) - len(used)} of its risks may be rounding error, so the exponent {rest}."
+                )
+            value, se = exponents.fit([row.n for row in used], [row.risk for row in used], [row.risks for row in used])
+            local = exponents.local_slopes(n.tolist(), [np.nan if row.lost_in_rounding else row.risk for row in best])
             fits[algo] = {"value": value, "se": se, "paper": claim, "minimax": optimal, "local_slopes": local}
             table.append([algo, number(value, se), number(claim), number(optimal), " ".join(map(number, local))])
             details += [[algo, brief(row.n), row.setting_text, row.risk_text] for row in best]
@@ -119,5 +126,4 @@ class Rates(Tuned):
         ]
         introduction = self._introduction(spec, rows)
         text = "\n".join([introduction, "", aligned(table), *notes])
-        warnings = [warning for unit in rows.values() for warning in warnings_of(unit)]
         return Report("Rates in n", introduction, sections, {"exponents": fits}, text, warnings)

@@ -47,6 +47,11 @@ class SettingRow(Row):
     bounds: Mapping[str, BoundValue] = field(default_factory=dict)
 
     @classmethod
+    def is_outdated(cls, saved: Mapping[str, Any]) -> bool:
+        """Rows that were saved as lines of results.csv came before corrections to all but exact, resolved risks."""
+        return "setting" not in saved and (saved["method"] != "exact" or saved["risk"] < 1e-15)
+
+    @classmethod
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         saved = saved if "setting" in saved else _from_columns(saved)
         caveats = [Caveat(Kind(kind), text) for kind, text in saved["caveats"]]
@@ -66,9 +71,8 @@ class SettingRow(Row):
         return line | {added.name: getattr(self, added.name) for added in fields(self)[len(fields(SettingRow)) :]}
 
     @property
-    def trusted(self) -> bool:
-        """Whether it has a risk that is more than rounding error."""
-        return self.status == "finished" and all(caveat.kind != Kind.ROUNDING for caveat in self.caveats)
+    def lost_in_rounding(self) -> bool:
+        return any(caveat.kind == Kind.ROUNDING for caveat in self.caveats)
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -103,7 +107,7 @@ def _from_columns(line: Mapping[str, Any]) -> dict[str, Any]:
         "setting": {key: value} if key else {},
         "refusal": note if refused else None,
         "caveats": [(Kind.OTHER, note)] if note and not refused else [],
-        "risks": saved["risks"] if saved["risks"] and saved["data_mode"] else (),
+        "risks": saved["risks"] or (),
         "bounds": bounds,
     }
 

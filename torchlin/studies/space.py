@@ -30,6 +30,8 @@ class SearchSpace:
 
     def search(self, scales: Scales) -> Knob | tuple[str | None, Sequence[Any]]:
         """A knob to search, or a key and the values to try as they are."""
+        if not hasattr(self.at(), "plan"):
+            raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
         own = getattr(self.at(), "knob", lambda scales: None)(scales)
         if not self.grid:
             return (None, [None]) if not own else (own.key, [self.fixed[own.key]]) if own.key in self.fixed else own

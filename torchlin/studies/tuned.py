@@ -47,4 +47,5 @@ class Tuned(Experiment):
         modes = ", ".join(dict.fromkeys(row.data_mode for row in firsts if row.data_mode))
         tuning = f" and tuned on {self._tuning_trials(spec)} others" * any(len(unit) > 1 for unit in rows.values())
         how = f"reported on {spec.trials} trials{tuning}, data.mode={modes}"
-        return f"{firsts[0].problem}, {how if modes else 'predicted'}."
+        table = f" Of the table, {origin}." if (origin := spec.spectrum.origin) else ""
+        return f"{firsts[0].problem}, {how if modes else 'predicted'}.{table}"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +19,23 @@ from torchlin.studies.space import SearchSpace, numeric
 from torchlin.tuner import Knob, Point, least, minimise
 
 
+def _typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
+    """Its default setting, and those that span its search, less any that are refused."""
+    jobs, refusals = [], []
+    for algo in space.at(), *space.variants(spec.scales()):
+        try:
+            jobs.append(Job(spec, algo, prefer="exact"))
+        except SettingError as refusal:
+            refusals.append(refusal)
+    if not jobs:
+        raise refusals[0]
+    return jobs
+
+
 def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int) -> Evaluator:
     """One that puts every setting of these algorithms on the same samples."""
-    jobs, variants = [Job(spec, space.at(), prefer="exact") for space in spaces], []
-    for variant in [variant for space in spaces for variant in space.variants(spec.scales())]:
-        with suppress(SettingError):  # It will be listed as refused.
-            variants.append(Job(spec, variant, prefer="exact"))
-    return evaluator_for(spec, jobs, tune_trials, variants)
+    jobs = [_typical_jobs(spec, space) for space in spaces]
+    return evaluator_for(spec, [each[0] for each in jobs], tune_trials, [job for each in jobs for job in each[1:]])
 
 
 class _Risks:
@@ -106,7 +115,7 @@ def _measured(row: SettingRow, job: Job, curve: Curve, with_bounds: bool) -> Set
 def tune(evaluator: Evaluator, space: SearchSpace, problem: str, with_bounds: bool = True) -> list[SettingRow]:
     """One row for each setting tried."""
     search = space.search(evaluator.spec.scales())
-    method = Job(evaluator.spec, space.at(), prefer="exact").method
+    method = _typical_jobs(evaluator.spec, space)[0].method
     knob = search if isinstance(search, Knob) else None
     key, values = (search.key, []) if isinstance(search, Knob) else (search[0], list(dict.fromkeys(search[1])))
     trials = evaluator.reported if len(values) == 1 else evaluator.tuning

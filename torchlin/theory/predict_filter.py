@@ -7,7 +7,7 @@ For a residual Σⱼ cⱼzⱼ/(μ + zⱼ), with κⱼ = κ(zⱼ), and with sums 
     bias     = Σ e(Σⱼ cⱼ·left_j)² + Σⱼₖ cⱼcₖ Bⱼₖ γⱼₖ/(1 − γⱼₖ)
     variance = σ² Σⱼₖ cⱼcₖ γⱼₖ/(1 − γⱼₖ)
 
-Arrays are (T, M, bands) or (T, M, 2M), for T times and the M poles of a contour's upper half.
+To both, `finite_size` adds the term of order 1/n. Its size is also the measure of what error is left.
 """
 
 from typing import NamedTuple
@@ -15,17 +15,23 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.caveats import Caveat, Kind
-from torchlin.forms.contours import Complex, Poles
+from torchlin.forms.contours import Poles
 from torchlin.forms.filters import SHORT, Descent, RationalFilter, Tikhonov
-from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
+from torchlin.settings import SettingError, brief
+from torchlin.theory import finite_size
 from torchlin.theory import kappa as kappas
+from torchlin.theory.pairs import band_sum, quadratic_form
 from torchlin.theory.prediction import ROUNDING, Prediction
+
+MAX_SHIFT = 0.1  # How much of the risk the term of order 1/n may be, before the next one is in doubt.
+_LARGE_N = 1e9  # Beyond, that term is below 1e-5 of any risk that is above rounding, and is left out.
 
 
 class _Risk(NamedTuple):
     bias: Array
-    variance: Array  # At σ² = 1.
+    variance: Array
+    in_doubt: np.ndarray  # Whether the term of order 1/n is too large to be the last.
     rounding: Array  # How far the bias may be off by rounding and by the contour's error.
     freedom: Array  # n(1 − γ) on the real axis, which is n − d for least squares.
 
@@ -35,21 +41,7 @@ def gram_estimate(spectrum: Spectrum, n: int) -> float:
     return float((spectrum.eigenvalue(1) ** 0.5 + (spectrum.trace / n) ** 0.5) ** 2)
 
 
-def _pair_sums(f: Complex, weight: Array) -> Complex:
-    """Σ weight·fⱼ·fₖ over the bands, for j in the upper half, and k in the upper and then the lower half."""
-    weighted = f * weight
-    with_upper = weighted @ f.mT
-    with_lower = (weighted.conj() @ f.mT).conj()
-    return np.concatenate([with_upper, with_lower], axis=-1)
-
-
-def _quadratic_form(c: np.ndarray, matrix: np.ndarray) -> Array:
-    """Σⱼₖ cⱼcₖ·matrixⱼₖ over both halves. The rows j of the lower half are the conjugates of the upper's."""
-    both_halves = np.concatenate([c, c.conj()], axis=-1)
-    return 2 * (c[:, None] @ matrix @ both_halves[..., None]).real[:, 0, 0]
-
-
-def _risk(bands: Bands, n: float, poles: Poles) -> _Risk:
+def _risk(bands: Bands, n: float, noise_var: float, poles: Poles) -> _Risk:
     lam, m, energy = bands
     start = kappas.on_real_axis(bands, n, poles.start)
     freedom = n * bands.penalty_of(start, n)[1]
@@ -61,19 +53,31 @@ def _risk(bands: Bands, n: float, poles: Poles) -> _Risk:
     inverse = 1 / (lam + kappa[..., None])
     left = kappa[..., None] * inverse
     learnt = lam * inverse
-    gamma = _pair_sums(learnt, m / n)
-    amplification = gamma / (1 - gamma)
+    gamma = band_sum(m / n, learnt, learnt)
+    B = band_sum(energy, left, left)
 
     residual = 2 * (poles.c[:, None] @ left).real[:, 0]
     unlearnt = residual**2 @ energy  # A sum of squares: as a quadratic form in B it cancels, and goes negative.
-    leak = _pair_sums(left, energy) * amplification  # What is not learnt acts as noise.
-    bias = unlearnt + _quadratic_form(poles.c, leak)
-    variance = _quadratic_form(poles.c, amplification)
+    amplification = gamma / (1 - gamma)
+    leak = B * amplification  # What is not learnt acts as noise.
+    bias = unlearnt + quadratic_form(poles.c, leak)
+    variance = noise_var * quadratic_form(poles.c, amplification)
+
+    bias_shift, variance_shift = np.zeros((2, len(bias)))
+    if n <= _LARGE_N:
+        added = finite_size.correction(bands, n, left, learnt, 1 + amplification, B)
+        # In the exponent, where it belongs: for d = 1, gradient flow's bias is about exp(−2T + 4T²/n).
+        exponent = quadratic_form(poles.c, added.bias) / np.maximum(bias, UNDERFLOW)
+        bias_shift = bias * np.expm1(np.clip(exponent, -3, 3))
+        variance_shift = noise_var * quadratic_form(poles.c, added.variance)
+    bias, variance = bias + bias_shift, variance + variance_shift
+    risk_in_doubt = abs(bias_shift) + abs(variance_shift) > MAX_SHIFT * (bias + variance)
+    bias_in_doubt = (abs(bias_shift) > 2.5 * MAX_SHIFT * bias) & (bias > 0.1 * (bias + variance))
 
     largest_left = np.minimum(1, abs(kappa).max(axis=1, keepdims=True) / np.maximum(lam, 1e-200))
-    cancellation = 1e-16 * _quadratic_form(abs(poles.c), abs(leak))
+    cancellation = 1e-16 * quadratic_form(abs(poles.c), abs(leak))
     truncation = poles.error**2 * (largest_left**2 @ energy)
-    return _Risk(bias, variance, cancellation + truncation, freedom)
+    return _Risk(bias, variance, risk_in_doubt | bias_in_doubt, cancellation + truncation, freedom)
 
 
 def _overshoot(form: RationalFilter, spectrum: Spectrum, n: int) -> float:
@@ -94,23 +98,33 @@ def check(form: RationalFilter, spectrum: Spectrum, n: int) -> None:
 
 
 def predict(form: RationalFilter, spectrum: Spectrum, n: int, t: Array) -> Prediction:
-    bias, variance, rounding = np.full(len(t), spectrum.signal), np.zeros(len(t)), np.zeros(len(t))
-    fine, freedom = spectrum.bands(), np.full(len(t), np.inf)
+    bias, (variance, rounding) = np.full(len(t), spectrum.signal), np.zeros((2, len(t)))
+    fine, freedom, in_doubt = spectrum.bands(), np.full(len(t), np.inf), np.zeros(len(t), dtype=bool)
     early, late = np.flatnonzero((t > 0) & (t < SHORT)), np.flatnonzero(t >= SHORT)
     for rows in filter(len, (early, *np.array_split(late, 1 + len(late) // 16))):
         poles = form.poles(t[rows])
         bands = fine.coarse(1e-6 * poles.start.min())
-        bias[rows], variance[rows], rounding[rows], freedom[rows] = _risk(bands, float(n), poles)
+        bias[rows], variance[rows], in_doubt[rows], rounding[rows], freedom[rows] = _risk(
+            bands, float(n), spectrum.noise_var, poles
+        )
     if not np.isfinite(bias).all():
         raise SettingError("method=predict overflows on this spectrum. Add a penalty, or use method=exact.")
-    bias, variance = np.maximum(bias, 0), spectrum.noise_var * np.maximum(variance, 0)
+    bias, variance = np.maximum(bias, 0), np.maximum(variance, 0)
 
+    risk = bias + variance
+    has_no_cancellation = isinstance(form, Tikhonov) and spectrum.noise_var > 0
+    lost = risk < np.maximum(0 if has_no_cancellation else 1e-30 * spectrum.signal, 100 * rounding)
     doubts = []
     if freedom.min() < 35:  # Least squares has n(1 − γ) − 1 where the prediction has n(1 − γ).
         doubts.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
     if _overshoot(form, spectrum, n) > 1:
         doubts.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
-    caveats = [Caveat(Kind.APPROXIMATION, text) for text in doubts]
-    if (bias + variance < np.maximum(1e-30 * spectrum.signal, 100 * rounding)).any():
-        caveats.append(ROUNDING)
-    return Prediction(bias, variance, caveats)
+    if len(shaky := t[in_doubt & ~lost]):
+        where = f"step {brief(shaky[0])}" if len(shaky) == 1 else f"steps {brief(shaky[0])} to {brief(shaky[-1])}"
+        doubts.append(
+            f"The prediction may be off by more than 5% at {where}: at this n, the risk turns on how the sample's "
+            "eigenvalues fluctuate. Use method=exact, or a larger n."
+        )
+    return Prediction(
+        bias, variance, [Caveat(Kind.APPROXIMATION, text) for text in doubts] + [ROUNDING] * bool(lost.any())
+    )

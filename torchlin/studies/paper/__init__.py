@@ -51,7 +51,11 @@ def _for_rules(row: Row) -> dict[str, Any]:
     if not isinstance(row, SettingRow):
         return {"trusted": True}
     terms = {f"{name}.{term}": value for name, bound in row.bounds.items() for term, value in bound.terms.items()}
-    return {"trusted": row.trusted, "variance": row.variance, "row": row} | terms
+    return {
+        "trusted": row.status == "finished" and not row.lost_in_rounding,
+        "variance": row.variance,
+        "row": row,
+    } | terms
 
 
 @dataclass(frozen=True, kw_only=True)

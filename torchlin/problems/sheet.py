@@ -1,0 +1,87 @@
+"""A text file as rows of cells under named columns, however it was saved. What is ambiguous is refused."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from torchlin.settings import SettingError
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[+−-]?(\d+[.,]?\d*|[.,]\d+)(e[+−-]?\d+)?", cell.strip(), re.IGNORECASE))
+
+
+@dataclass
+class Sheet:
+    names: list[str]  # In lower case.
+    separator: str
+    rows: dict[int, list[str]] = field(default_factory=dict)  # By line, from 1.
+    comments: dict[int, list[str]] = field(default_factory=dict)  # Lines that start with a #, as cells.
+    titles: list[int] = field(default_factory=list)  # Lines above the header.
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def _header(lines: list[str], is_header: Callable[[list[str]], bool], known: set[str]) -> tuple[int, Sheet] | None:
+    """A title may mention the columns too. So words between spaces are a header only if nothing else is."""
+    in_words = None
+    for index, line in enumerate(lines):
+        for separator in "\t;, " if any(name in line.lower() for name in known) else "":
+            text = line.lstrip("# ").rstrip(" ")
+            names = [cell.strip().lower() for cell in _cells(text, separator)]
+            if is_header(names) and (separator != " " or set(names) <= {*known, ""}):
+                return index, Sheet(names, separator)
+            if is_header(names) and "and" not in names:
+                in_words = index, Sheet(names, separator)
+    return in_words
+
+
+def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """A quoted note may run over several lines, but not over what are rows of numbers."""
+    reader = csv.reader((line.rstrip(" ") + "\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True)
+    first = start
+    for cells in reader:
+        spanned = lines[first : start + reader.line_num]
+        if len(spanned) > 1 and sum(any(map(is_number, line.split(separator))) for line in spanned) > 1:
+            raise SettingError(
+                f'row {first + 1} has a " that is not closed, and would swallow the next rows. Remove it.'
+            )
+        yield first + 1, cells
+        first += len(spanned)
+
+
+def _has_row_names(sheet: Sheet, lines: list[str]) -> bool:
+    """R's write.table, and pandas between spaces, put a name before each row and none in the header."""
+    if not all(len(cells) == len(sheet.names) + 1 and cells[-1].strip() for cells in sheet.rows.values()):
+        return False
+    if all(lines[row - 1].startswith('"') for row in sheet.rows):
+        return True
+    firsts = [cells[0] for cells in sheet.rows.values()]
+    is_index = all(map(str.isdigit, firsts)) and len(set(firsts)) == len(firsts) and min(map(int, firsts)) <= 1
+    # Between commas, the extra cell may be the half of a number with a decimal comma.
+    return not any(map(is_number, firsts)) or (is_index and sheet.separator != ",")
+
+
+def read_sheet(text: str, is_header: Callable[[list[str]], bool], known: set[str]) -> Sheet | None:
+    """None if no line is a header. `known` are the names that a header may be expected to have."""
+    lines = text.split("\n")
+    if not (found := _header(lines, is_header, known)):
+        return None
+    header, sheet = found
+    sheet.titles = [index + 1 for index in range(header) if lines[index].strip(" \t,;")]
+    for index in range(header + 1, len(lines)):
+        if re.match(r' *"?#($|[\s",;])', lines[index]):  # Unlike #N/A.
+            sheet.comments[index + 1], lines[index] = _cells(lines[index], sheet.separator), ""
+    sheet.rows = {row: cells for row, cells in _records(lines, header + 1, sheet.separator) if "".join(cells).strip()}
+    if sheet.rows and _has_row_names(sheet, lines):
+        sheet.names.insert(0, "")
+    for row, cells in sheet.rows.items():
+        if "".join(cells[len(sheet.names) :]).strip():
+            raise SettingError(f"row {row} has more cells than the header. Write decimals with a point.")
+        if sheet.separator == " " and len(cells) < len(sheet.names) and not set(sheet.names) <= known:
+            raise SettingError(f"row {row} has an empty cell, and spaces don't tell which. Separate them by commas.")
+        cells += [""] * (len(sheet.names) - len(cells))
+    return sheet
