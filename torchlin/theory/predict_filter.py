@@ -115,7 +115,7 @@ def predict(form: RationalFilter, spectrum: Spectrum, n: int, t: Array) -> Predi
     has_no_cancellation = isinstance(form, Tikhonov) and spectrum.noise_var > 0
     lost = risk < np.maximum(0 if has_no_cancellation else 1e-30 * spectrum.signal, 100 * rounding)
     doubts = []
-    if freedom.min() < 35:  # Least squares has n(1 − γ) − 1 where the prediction has n(1 − γ).
+    if freedom.min() < 35:  # Near n = d, the expansion is in 1/freedom, not 1/n.
         doubts.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
     if _overshoot(form, spectrum, n) > 1:
         doubts.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
