@@ -19,6 +19,7 @@ bounds: # the constants that the paper leaves open
   c2: 1.0
   c3: 1.0
   b: 8.0
+overlay: {} # bounds of your own: +overlay.my_theorem=module.function
 log:
   all_until: 10000 # later steps are logged at geometric intervals
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}

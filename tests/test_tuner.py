@@ -5,7 +5,7 @@ import math
 import pytest
 from pytest import approx
 
-from torchlin.tuner import Knob, Point, minimise
+from torchlin.tuner import Knob, Point, minimise, minimise_jointly
 
 
 def argmin(function, knob, floor=None, **keys):
@@ -62,3 +62,26 @@ def test_a_dense_grid_needs_few_calls():
     calls = []
     tried = minimise(lambda xs: calls.append(xs) or [Point(valley(30)(x)) for x in xs], Knob("x", 1, 100), dense=True)
     assert len(calls) == 1 and min(tried, key=tried.get) == approx(30, rel=0.05)
+
+
+def joint_minimum(function, first, *others):
+    def problem(rest):
+        return (lambda xs: [Point(function(x, *rest), math.inf, math.inf) for x in xs]), first
+
+    tried = minimise_jointly(problem, others)
+    return min(min(line.values()) for line in tried.values()), sum(map(len, tried.values()))
+
+
+def test_a_narrow_slanted_valley_in_three_knobs():
+    def slanted(x, y, z):
+        return 1 + 50 * math.log(x * y / z / 7) ** 2 + 0.3 * math.log(y / 300) ** 2 + math.log(z * y**0.2 / 5) ** 2
+
+    value, calls = joint_minimum(slanted, Knob("x", 1, 100), Knob("y", 1, 10), Knob("z", 1, 10))
+    assert 1 <= value < 1.01 and calls < 1500
+
+
+def test_a_steep_valley_beside_a_wide_one_that_looks_deeper_at_first():
+    def both(x, y):
+        return valley(3)(x) * min(1 + math.log(y / 2) ** 2, 0.5 + 30 * math.log(y / 36.5) ** 2)
+
+    assert joint_minimum(both, Knob("x", 1, 10), Knob("y", 1, 100, also=[30]))[0] == approx(0.5, rel=0.01)

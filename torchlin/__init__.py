@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from torchlin.settings import SettingError
 
 if TYPE_CHECKING:
-    from torchlin.api import run
+    from torchlin.api import collect, compare, paper, rates, run
     from torchlin.results import Result, Study, load
 
-__all__ = ["Result", "SettingError", "Study", "load", "run"]
+__all__ = ["Result", "SettingError", "Study", "collect", "compare", "load", "paper", "rates", "run"]
 
 
 def __getattr__(name: str) -> Any:
-    """Import torch only when it is needed, so that --help and typos are answered at once."""
+    """Import the rest only when it is needed, so that --help and typos are answered at once."""
     if name in __all__:
-        return getattr(import_module("torchlin.api" if name == "run" else "torchlin.results"), name)
+        return getattr(
+            import_module("torchlin.results" if name in ("Result", "Study", "load") else "torchlin.api"), name
+        )
     if name in ("algorithms", "data", "optim", "problems"):
         return import_module(f"torchlin.{name}")
     raise AttributeError(f"module 'torchlin' has no attribute {name!r}")

@@ -1,23 +1,51 @@
-"""`torchlin.run`, for notebooks and scripts."""
+"""Runs and studies, for notebooks and scripts."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torchlin.algorithms.plan import Algorithm
-from torchlin.config import build_group, preset
+from torchlin.config import build_group, changed, name_of, preset
+from torchlin.folder import describe
 from torchlin.problems.spectrum import Problem
 from torchlin.record.run import record
-from torchlin.results import Result
+from torchlin.record.study import conduct
+from torchlin.report.tables import name as description
+from torchlin.results import Result, Study
 from torchlin.runner.job import Job
+from torchlin.runner.overlay import Overlay
 from torchlin.runner.spec import Spec
-from torchlin.settings import SettingError
+from torchlin.settings import SettingError, known_keys, locate
+
+Algorithms = Sequence[Algorithm | str] | Mapping[str, Algorithm | str]
+_CLASSIC = ("gd", "ridge", "sgd")
+_PLAIN = ("n", "trials", "seed", "method", "device", "export")
+_NESTED = ("data", "bounds", "log", "overlay")
 
 
 def _named(group: str, given: Any) -> Any:
+    if isinstance(given, type):
+        raise SettingError(f"{group}={given.__name__} is a class. Give an object of it: {given.__name__}().")
     return build_group(group, preset(group, given)) if isinstance(given, str) else given
+
+
+def _spec(problem: Problem | str, keys: Mapping[str, Any]) -> Spec:
+    nested = {key: keys.get(key) or {} for key in _NESTED}
+    return Spec.from_keys(_named("problem", problem), **nested, **{key: keys[key] for key in _PLAIN if key in keys})
+
+
+def _config(spec: Spec, out: str | Path | None) -> dict[str, Any]:
+    """As the command line would have saved it."""
+    config = {"problem": spec.problem} | {key: getattr(spec, key) for key in _PLAIN}
+    config |= {"data": {"mode": spec.mode, "design": spec.design}, "bounds": asdict(spec.constants)}
+    return config | {"overlay": spec.overlay, "log": {"all_until": spec.all_until}, "out": out, "resume": False}
+
+
+def _folder(out: str | Path | None) -> Path | None:
+    return None if out is None else Path(out).expanduser()
 
 
 def run(
@@ -33,6 +61,7 @@ def run(
     bounds: Mapping[str, float] | None = None,
     log: Mapping[str, int] | None = None,
     export: bool = False,
+    overlay: Overlay | None = None,
     out: str | Path | None = None,
 ) -> Result:
     """Run one algorithm on one problem. The arguments are the command line's keys.
@@ -41,15 +70,87 @@ def run(
     the defaults. Nested keys are dictionaries, as in `data={"mode": "dense"}`. Files are written only if
     `out` is given.
     """
-    algorithm, setting = _named("algo", algo), _named("problem", problem)
     keys = {"n": n, "trials": trials, "seed": seed, "method": method, "device": device, "export": export}
-    spec = Spec.from_keys(setting, data or {}, bounds or {}, log or {}, **keys)
+    algorithm = _named("algo", algo)
+    spec = _spec(problem, keys | {"data": data, "bounds": bounds, "log": log, "overlay": overlay})
     if export and out is None:
         raise SettingError("export=True writes files, and there is no folder. Give out.")
-    config = {"algo": algorithm, "problem": setting} | {key: getattr(spec, key) for key in keys}
-    config |= {"data": {"mode": spec.mode, "design": spec.design}, "bounds": asdict(spec.constants)}
-    config |= {"log": {"all_until": spec.all_until}, "study": None, "out": out, "resume": False}
-    result = record(Job(spec, algorithm), config, None if out is None else Path(out).expanduser())
+    result = record(Job(spec, algorithm), {"algo": algorithm, "study": None} | _config(spec, out), _folder(out))
     for warning in result.summary["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return result
+
+
+def _labelled(algos: Any) -> dict[str, Algorithm]:
+    """An object goes by its built-in's name or its class's, and with its settings if there are two such."""
+    if isinstance(algos, Mapping):
+        return {str(label): _named("algo", algo) for label, algo in algos.items()}
+    given = list(algos) if isinstance(algos, list | tuple) else [algos]
+    objects = [_named("algo", algo) for algo in given]
+    names = [a if isinstance(a, str) else name_of("algo", describe(a)) or type(a).__name__ for a in given]
+    labels = [
+        description(describe(a)) if names.count(name) > 1 else name for name, a in zip(names, objects, strict=True)
+    ]
+    if len(set(labels)) < len(labels):
+        raise SettingError(
+            f"algos has {max(labels, key=labels.count)} twice. Give a dictionary from labels to algorithms."
+        )
+    return dict(zip(labels, objects, strict=True))
+
+
+def _as_lists(value: Any) -> Any:
+    """Tuples, ranges and arrays as the command line would give them."""
+    if isinstance(value, Mapping):
+        return {key: _as_lists(item) for key, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _study(name: str, problem: Problem | str, keys: dict[str, Any]) -> Study:
+    node = preset("study", name)
+    algos: dict[str, Algorithm] = {}
+    known_keys("", keys, dict.fromkeys([*list(node)[1:], *_PLAIN, *_NESTED, "out"]))
+    own = {key: keys.pop(key) for key in node if key in keys}
+    for key in (key for key in ("algos", "against") if own.get(key) is not None):
+        labelled = _labelled(own[key])
+        if clash := [label for label in labelled if algos.get(label, labelled[label]) != labelled[label]]:
+            raise SettingError(
+                f"Two different algorithms are called {clash[0]}. Give dictionaries from labels to algorithms."
+            )
+        algos, own[key] = algos | labelled, list(labelled)
+    node |= _as_lists(own)
+    experiment = locate("study", node["_target_"])(**{key: value for key, value in node.items() if key != "_target_"})
+    out = keys.pop("out", None)
+    experiment.refuse_unread(keys)
+    spec = _spec(problem, keys)
+    config = {"algo": preset("algo", "gd"), "study": node, "algos": algos} | _config(spec, out)
+    study, _ = conduct(
+        experiment, spec, {label: partial(changed, algo) for label, algo in algos.items()}, config, _folder(out)
+    )
+    for warning in study.summary["warnings"]:
+        warnings.warn(warning, stacklevel=3)
+    return study
+
+
+def compare(algos: Algorithms = _CLASSIC, problem: Problem | str = "spike", **keys: Any) -> Study:
+    """Tune algorithms, and compare them on the same samples.
+
+    `algos` is a list of names or objects, or a dictionary from labels to them. The keys are `tune`, `tune_trials`,
+    `set`, `grid` and `jobs`, as in `grid={"gd": {"lr": [0.1, 0.2]}}`, and those of `run`, such as `n` and `out`.
+    """
+    return _study("compare", problem, {"algos": algos, **keys})
+
+
+def rates(algos: Algorithms = _CLASSIC, problem: Problem | str = "spike", **keys: Any) -> Study:
+    """`compare` at each size in the list `n`, and the exponents of the tuned risks."""
+    return _study("rates", problem, {"algos": algos, **keys})
+
+
+def paper(claims: str | Sequence[str] = "all", **keys: Any) -> Study:
+    """Check the paper's claims. The keys are `seed`, `jobs` and `out`."""
+    return _study("paper", "spike", {"claims": claims, **keys})
+
+
+def collect(path: str | Path, **keys: Any) -> Study:
+    """One table of the runs under a folder. The only key is `out`."""
+    return _study("collect", "spike", {"path": str(path), **keys})

@@ -1,5 +1,7 @@
 """The names in conf/, and the objects that their `_target_` nodes stand for. Both doors to torchlin use them."""
 
+import copy
+import dataclasses
 import inspect
 from collections.abc import Mapping
 from functools import partial
@@ -90,3 +92,38 @@ def build_group(key: str, node: Any) -> Any:
 
 def build_algorithm(node: Mapping[str, Any], changes: Mapping[str, Any]) -> Any:
     return build_group("algo", merged(node, changes))
+
+
+def _rebuilt(key: str, value: Any, changes: Mapping[str, Any]) -> Any:
+    if isinstance(value, partial | type):  # An optimizer or a scheduler.
+        return partial(value, **changes)
+    if dataclasses.is_dataclass(value):
+        known_keys(f"{key}.", changes, (field.name for field in dataclasses.fields(value) if field.init))
+        return dataclasses.replace(value, **changes)  # type: ignore[type-var]
+    # Its constructor may derive other attributes from these, so it is called again where it takes them.
+    taken = inspect.signature(type(value)).parameters
+    known_keys(f"{key}.", changes, dict.fromkeys([*taken, *(name for name in dir(value) if name[0] != "_")]))
+    if not set(changes) & set(taken):
+        vars(new := copy.copy(value)).update(changes)
+        return new
+    arguments = {name: getattr(value, name) for name in taken if hasattr(value, name)}
+    if len(arguments) < len(taken) or describe(vars(type(value)(**arguments))) != describe(vars(value)):
+        raise SettingError(
+            f"{key} can't be rebuilt from its attributes, so it can't be tuned. Make its class a dataclass."
+        )
+    return type(value)(**{**arguments, **changes})
+
+
+def changed(value: Any, changes: Mapping[str, Any], key: str = "algo") -> Any:
+    """A copy of an object with some of its keys changed, which may be dotted."""
+    own = merged({}, changes)
+    for name, new in own.items():
+        if isinstance(new, Mapping):
+            old = value.keywords.get(name) if isinstance(value, partial) else getattr(value, name, None)
+            is_object = old is not None and not isinstance(old, Mapping) and "_target_" not in new
+            own[name] = (
+                changed(old, new, f"{key}.{name}")
+                if is_object
+                else build(f"{key}.{name}", merged(old if isinstance(old, Mapping) else {}, new))
+            )
+    return _rebuilt(key, value, own) if own else value

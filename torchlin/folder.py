@@ -61,6 +61,25 @@ def describe(value: Any) -> Any:
     return {"_target_": describe(type(value)), OPAQUE: True}
 
 
+def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Described settings under dotted keys. An object's own key has the name of its class."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flat(value, f"{prefix}{key}.")
+        elif key == "_target_":
+            yield prefix[:-1], str(value).rpartition(".")[2]
+        elif key not in ("_partial_", OPAQUE):
+            yield prefix + key, value
+
+
+def as_csv(table: Any) -> bytes:
+    """A spreadsheet would run text that starts like a formula. It gets a leading ', which `load` takes off."""
+    cells = table.astype(object)  # Python prints floats faster than NumPy.
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        cells.loc[:, column] = [f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in cells[column]]
+    return cells.to_csv(index=False).encode()
+
+
 def new_summary(kind: str, config: Mapping[str, Any]) -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in ("torchlin", "torch", "numpy", "scipy"):
@@ -137,7 +156,7 @@ class Folder:
         self._started = time.monotonic() - self.summary["seconds"]
 
     def _refuse_if_used(self) -> None:
-        for name in _OURS:
+        for name in (*_OURS, *["table.tex"] * (self.summary["kind"] == "study")):
             if (self.path / name).exists():
                 raise SettingError(
                     f"out={self.path} already holds {name}. Choose another folder, or continue with resume=true."
@@ -161,11 +180,7 @@ class Folder:
             self.summary["files"][name] = size
 
     def write_table(self, name: str, table: Any) -> None:
-        """A spreadsheet would run text that starts like a formula. It gets a leading ', which `load` takes off."""
-        cells = table.astype(object)  # Python prints floats faster than NumPy.
-        for column in table.select_dtypes(exclude=["number", "bool"]):
-            cells.loc[:, column] = [f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in cells[column]]
-        self.write(name, cells.to_csv(index=False))
+        self.write(name, as_csv(table))
 
     def save_summary(self, status: str = "running") -> None:
         self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}

@@ -1,8 +1,8 @@
-"""The minimum of a function of a knob, on a geometric grid that grows and is refined."""
+"""The minimum of a function of knobs, on geometric grids that grow and are refined."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,11 +11,13 @@ import numpy as np
 from torchlin.settings import whole
 
 FINE = 1.1  # The grid is refined until the best point's neighbours are this close.
+TOLERANCE = 0.01  # In a joint search, until their values are. A parabola's minimum is then within a quarter of it.
+FLAT = TOLERANCE / 4  # Nor does it follow a slope that gains less than this from one point to the next.
 
 
 @dataclass(frozen=True)
 class Knob:
-    """The key that a study tunes, on a geometric grid from `low` to `high` that may grow to the limits."""
+    """A key that a study tunes, on a geometric grid from `low` to `high` that may grow to the limits."""
 
     key: str
     low: float
@@ -24,6 +26,10 @@ class Knob:
     integer: bool = False
     also: Sequence[float] = ()  # Values to try in any case.
     path: bool = False  # Whether the value is the number of steps, so that one curve holds all values.
+
+    def _given(self, value: Any) -> Any:
+        """What the key is set to, at this point of the grid."""
+        return value
 
 
 class Point(NamedTuple):
@@ -48,8 +54,8 @@ def least(values: Sequence[float]) -> int:
 
 
 class _Search:
-    def __init__(self, objective: Objective, knob: Knob) -> None:
-        self.objective, self.knob = objective, knob
+    def __init__(self, objective: Objective, knob: Knob, dense: bool = False) -> None:
+        self.objective, self.knob, self.dense = objective, knob, dense
         self.points: dict[Any, Point] = {}
 
     def add(self, settings: Iterable[Any]) -> bool:
@@ -58,35 +64,71 @@ class _Search:
             self.points |= zip(new, self.objective(new), strict=True)
         return bool(new)
 
-    def beyond(self, end: float, upward: bool, number: int = 5) -> list[Any]:
-        """The next two decades, within the limits."""
-        floor, ceiling = self.knob.limits
-        low, high = (end, min(100 * end, ceiling)) if upward else (max(end / 100, floor), end)
-        return grid(self.knob, low, high, number) if low < high else []
+    def stride(self) -> tuple[float, int]:
+        """The factor by which the grid grows, and the points in it."""
+        return 100, 5
+
+    def grow(self, upward: bool) -> bool:
+        (floor, ceiling), (factor, number) = self.knob.limits, self.stride()
+        end = max(self.points) if upward else min(self.points)
+        low, high = (end, min(factor * end, ceiling)) if upward else (max(end / factor, floor), end)
+        return low < high and self.add(grid(self.knob, low, high, 40 if self.dense and upward else number))
 
     def look_for_other_valleys(self, upward: bool) -> None:
         """Go on from that end of the grid, until its floor rules out anything better."""
         while True:
-            end = max(self.points) if upward else min(self.points)
-            point, best = self.points[end], min(point.value for point in self.points.values())
+            point = self.points[max(self.points) if upward else min(self.points)]
             floor = point.floor_above if upward else point.floor_below
-            if point.value == math.inf or floor >= best or not self.add(self.beyond(end, upward)):
+            best = min(point.value for point in self.points.values())
+            if point.value == math.inf or floor >= best or not self.grow(upward):
                 return
 
-    def improve(self, dense: bool) -> bool:
-        """Widen the grid if its best point is at an end, or else refine it there. False once that is done."""
+    def coarse_gaps(self, settings: list[Any], values: list[float]) -> list[tuple[Any, Any]]:
+        at = least(values)
+        return [(low, high) for low, high in pairwise(settings[max(at - 1, 0) : at + 2]) if high > FINE * low]
+
+    def improve(self, plateau: float) -> bool:
+        """Widen the grid if its best point is at an end, or else refine it. False once that is done."""
         settings = sorted(self.points)
         values = [self.points[setting].value for setting in settings]
         at = least(values)
-        around = slice(max(at - 1, 0), at + 2)
-        if max(values[around]) <= values[at] + 1e-5 * abs(values[at]) < math.inf:  # A plateau.
+        if max(values[max(at - 1, 0) : at + 2]) <= values[at] + plateau * abs(values[at]) < math.inf:
             return False
-        if at == 0 and self.add(self.beyond(settings[0], upward=False)):
+        if (at == 0 and self.grow(upward=False)) or (at == len(settings) - 1 and self.grow(upward=True)):
             return True
-        if at == len(settings) - 1 and self.add(self.beyond(settings[-1], upward=True, number=40 if dense else 5)):
-            return True
-        gaps = [(low, high) for low, high in pairwise(settings[around]) if high > FINE * low and not dense]
+        gaps = [] if self.dense else self.coarse_gaps(settings, values)
         return self.add(middle for low, high in gaps for middle in grid(self.knob, low, high, 3)[1:-1])
+
+    def run(self, plateau: float = 1e-5) -> dict[Any, float]:
+        knob, decades = self.knob, math.log10(self.knob.high / self.knob.low)
+        self.add(grid(knob, knob.low, knob.high, 2 + int(30 * decades if self.dense else min(2.5 * decades, 12))))
+        self.add(knob.also)
+        for upward in () if self.dense else (False, True):
+            self.look_for_other_valleys(upward)
+        for _ in range(60):
+            if not self.improve(plateau):
+                break
+        return {setting: self.points[setting].value for setting in sorted(self.points)}
+
+
+class _JointSearch(_Search):
+    """One of many: it grows by short strides at first, and spends its points where the value is steep."""
+
+    strides = 0
+
+    def stride(self) -> tuple[float, int]:
+        self.strides += 1
+        return (4, 3) if self.strides < 3 else super().stride()
+
+    def coarse_gaps(self, settings: list[Any], values: list[float]) -> list[tuple[Any, Any]]:
+        """Around every valley that may yet prove the deepest."""
+        gaps, best = [], min(values)
+        for at, value in enumerate(values):
+            around, nearest = slice(max(at - 1, 0), at + 2), max(min(at - 1, len(values) - 3), 0)
+            rise = max(values[nearest : nearest + 3]) - value
+            if value == min(values[around]) and rise > max(TOLERANCE * abs(value), 2 * (value - best)):
+                gaps += [(low, high) for low, high in pairwise(settings[around]) if high > 1.002 * low]
+        return gaps
 
 
 def minimise(objective: Objective, knob: Knob, dense: bool = False) -> dict[Any, float]:
@@ -94,12 +136,44 @@ def minimise(objective: Objective, knob: Knob, dense: bool = False) -> dict[Any,
 
     `dense` suits an objective whose calls are costly and whose settings are not: it gets one fine grid.
     """
-    search, decades = _Search(objective, knob), math.log10(knob.high / knob.low)
-    search.add(grid(knob, knob.low, knob.high, 2 + int(30 * decades if dense else min(2.5 * decades, 12))))
-    search.add(knob.also)
-    for upward in () if dense else (False, True):
-        search.look_for_other_valleys(upward)
-    for _ in range(60):
-        if not search.improve(dense):
+    return _Search(objective, knob, dense).run()
+
+
+Others = tuple[Any, ...]  # A setting of each knob but the first.
+
+
+def minimise_jointly(
+    problem: Callable[[Others], tuple[Objective, Knob]], others: Sequence[Knob], dense: bool = False
+) -> dict[Others, dict[Any, float]]:
+    """For each setting of the `others` that was tried, what `minimise` gives for the first knob.
+
+    The first knob is tuned anew at every one of them, so the search follows a slanted valley. The others take turns.
+    """
+    tried: dict[Others, dict[Any, float]] = {}
+
+    def value(at: Others) -> float:
+        return min(tried[at].values())
+
+    def tuned(at: Others) -> Point:
+        if at not in tried:
+            objective, knob = problem(at)
+            if not knob.path and (known := [each for each in tried if value(each) < math.inf]):
+                nearest = tried[min(known, key=lambda each: sum(abs(np.log(np.divide(each, at, dtype=float)))))]
+                guess = min(max(min(nearest, key=nearest.__getitem__), knob.limits[0]), knob.limits[1])
+                knob = replace(knob, low=max(guess / 2.6, knob.limits[0]), high=min(guess * 2.6, knob.limits[1]))
+            tried[at] = _JointSearch(objective, knob, dense).run()
+        return Point(value(at), math.inf, math.inf)
+
+    def along(index: int, through: Others) -> Objective:
+        return lambda settings: [tuned((*through[:index], each, *through[index + 1 :])) for each in settings]
+
+    best, settled = tuple(grid(knob, knob.low, knob.high, 2)[0] for knob in others), 0
+    tuned(best)
+    for turn in range(4 * len(others)):
+        before, index = value(best), turn % len(others)
+        _JointSearch(along(index, best), others[index]).run(plateau=FLAT)
+        best = list(tried)[least([value(at) for at in tried])]
+        settled = 1 if value(best) < before * (1 - TOLERANCE / 2) else settled + 1
+        if settled == len(others):
             break
-    return {setting: search.points[setting].value for setting in sorted(search.points)}
+    return tried

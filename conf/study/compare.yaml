@@ -1,6 +1,7 @@
 _target_: torchlin.studies.compare.Compare
 algos: [gd, ridge, sgd] # names from algo/, your own too
+tune: best # each algorithm's first knob; or free: all its knobs, and its step until it diverges
 tune_trials: null # further trials, used only to tune; by default half of trials
 set: {} # fix a key: +study.set.gd.lr=0.1
-grid: {} # replace a knob: '+study.grid.ridge.penalty=[0.01,0.1]' or '+study.grid.sgd.lr={low:0.01,high:1/trace}'
+grid: {} # tune these keys: '+study.grid.ridge.penalty=[0.01,0.1]' or '+study.grid.sgd.lr={low:0.01,high:1/trace}'
 jobs: 1 # processes to spread over, with the joblib extra

@@ -153,7 +153,7 @@ def test_python_knows_every_name_of_the_command_line(cli):
 
 NEW_STUDY = """
 from dataclasses import dataclass
-from torchlin.report.content import Report
+from torchlin.report.content import Printed, Report
 from torchlin.studies.experiment import Experiment, Row, Unit
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class Traces(Experiment):
         return {"trace": Unit(lambda: [TraceRow(spec.n, self.factor * spec.spectrum.trace)], TraceRow)}
 
     def report(self, spec, rows):
-        return Report("Traces", "", [], {"trace": rows["trace"][0].trace}, "")
+        return Report("Traces", "", [], {"trace": rows["trace"][0].trace}, Printed([], []))
 """
 
 

@@ -207,7 +207,6 @@ def test_unreliable_predictions_warn(algo, problem, n, warning):
 @pytest.mark.parametrize(
     ("algo", "n", "cause"),
     [
-        (GD(lr="1/gram"), 100, "Use method=train or method=exact"),
         (GD(lr=5), 100, "can't see divergence"),
         ("multi_epoch_sgd", 100, "only one pass"),
         ("pcr", 100, "Use method=exact"),

@@ -1,5 +1,6 @@
 """Any torch optimizer and scheduler."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -111,3 +112,9 @@ class Torch:
         per_epoch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch
         limit = max(int(min(16 * epochs, self._last_step() / per_epoch)), 1)
         return Knob("epochs", 1, min(epochs, limit), (1, limit), integer=True, path=per_epoch == 1)
+
+    def _free_knobs(self, scales: Scales) -> list[Knob]:
+        if not (parameter := inspect.signature(self.optimizer).parameters.get("lr")):
+            return []
+        lr = scales.step(parameter.default if isinstance(parameter.default, str | float | int) else "0.5/trace")
+        return [Knob("optimizer.lr", lr / 30, lr * 30)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from torchlin.algorithms.plan import Deferred, Loop, Plan, Scales, parse_step
+from torchlin.algorithms.plan import Deferred, Loop, PerGram, Plan, Scales, parse_step
 from torchlin.forms.batches import Batches
 from torchlin.forms.filters import Descent
 from torchlin.modes import Needs
@@ -40,3 +40,7 @@ class GD:
         oscillates = scales.step(self.lr) * scales.gram > 1 + 1e-12  # Then the risk has no single valley.
         every = range(1, 257) if oscillates else ()
         return Knob("steps", 1, 8 * scales.n, (1, 1e100), integer=True, also=every, path=True)
+
+    def _free_knobs(self, scales: Scales) -> list[Knob]:
+        """Above 1/gram, each odd number of steps may have a narrow valley of its own."""
+        return [PerGram("lr", 0.125, 2, (1e-100, 2), also=[1.05, *(tenths / 10 for tenths in range(11, 20))])]

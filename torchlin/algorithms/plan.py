@@ -13,6 +13,7 @@ from torchlin.forms.visits import Visits
 from torchlin.modes import Needs
 from torchlin.settings import SettingError, locate, real
 from torchlin.theory.bounds import Bound
+from torchlin.tuner import Knob
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,6 +70,13 @@ def parse_step(key: str, lr: Any) -> tuple[float, str]:
     raise SettingError(f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram.")
 
 
+class PerGram(Knob):
+    """A step, as a multiple of 1/gram."""
+
+    def _given(self, value: float) -> str:
+        return f"{value:.6g}/gram"
+
+
 @dataclass(frozen=True)
 class Deferred:
     """Like a partial of the class `target`, which is imported only when called. So a plan needs no torch."""
@@ -103,7 +111,10 @@ class Plan:
 
 
 class Algorithm(Protocol):
-    """A user's algorithm is any object of this shape. To be tuned, it also has `knob(scales) -> Knob`."""
+    """A user's algorithm is any object of this shape. To be tuned, it also has `knob(scales)`.
+
+    That returns a Knob, or several. Built-ins return one, and keep those of study.tune=free in `_free_knobs`.
+    """
 
     @property
     def needs(self) -> Needs:

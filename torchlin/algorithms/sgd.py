@@ -42,6 +42,14 @@ class _Stochastic:
         limit = 0.25 / scales.trace
         return Knob("lr", limit * min(16 / scales.n, 0.1), limit, limits=(1e-100, limit))
 
+    def _free_step(self, scales: Scales, batch_size: int) -> Knob:
+        """From about where the steps become unstable, the grid grows until they diverge."""
+        unstable = 2 / (scales.eigenvalue(1) + scales.trace / batch_size)
+        return Knob("lr", unstable * min(2 * batch_size / scales.n, 0.01), unstable)
+
+    def _free_knobs(self, scales: Scales) -> list[Knob]:
+        return [self._free_step(scales, 1)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(_Stochastic):
@@ -103,6 +111,10 @@ class MultiEpochSGD(_Stochastic):
         time = sum(form.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
         return Plan(loop, form, regularisation=1 / time if time else math.inf)
 
+    def _free_knobs(self, scales: Scales) -> list[Knob]:
+        epochs = Knob("epochs", 1, 16, (1, 64), integer=True)
+        return [self._free_step(scales, self._batches(scales.n).size), epochs]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TailSGD(MultiEpochSGD):
@@ -111,3 +123,6 @@ class TailSGD(MultiEpochSGD):
     epochs: int = 1
     schedule: str | Shape = "constant"
     average_last: float = 0.5
+
+    def _free_knobs(self, scales: Scales) -> list[Knob]:
+        return [knob for knob in super()._free_knobs(scales) if knob.key != "epochs"]

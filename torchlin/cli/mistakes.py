@@ -52,7 +52,7 @@ def check_keys(settings: Mapping[str, Any]) -> None:
     """Refuse `+lr=0.1` and the like, which Hydra accepts and nothing would read."""
     known = [*GROUPS, *_yaml(CONF / "config.yaml")]
     known_keys("", settings, known)
-    if missing := set(known) - set(settings) - {"study"}:
+    if missing := set(known) - set(settings) - {"study", "overlay"}:
         raise SettingError(f"The key {min(missing)} has been deleted, and is needed. Give it a value.")
     flag("resume", settings["resume"])
     if settings["out"] in (None, ""):
@@ -65,7 +65,10 @@ def check_keys(settings: Mapping[str, Any]) -> None:
 
 def given_keys(settings: Mapping[str, Any]) -> list[str]:
     """The keys outside `study` that the user has set, which a study must read or refuse."""
-    keys = [*map(key_of, settings["command"]["overrides"]), *["algo"] * (settings["algo"] != preset("algo", "gd"))]
+    keys = [
+        *map(key_of, settings.get("command", {}).get("overrides", ())),
+        *["algo"] * (settings["algo"] != preset("algo", "gd")),
+    ]
     groups = {"algo", "problem", *_yaml(CONF / "config.yaml")} - {"out", "resume"}
     return [key for key in keys if key.partition(".")[0] in groups]
 
@@ -97,7 +100,7 @@ def _one_line(error: BaseException) -> str:
 def _unknown_key(key: str) -> str:
     """Hydra's own remedy, a +, would hide a typo."""
     group, given = key.partition(".")[0], dict(word.partition("=")[::2] for word in sys.argv[1:])
-    if key.startswith(("algo.optimizer.", "algo.scheduler.", "study.set.", "study.grid.", "hydra.")):
+    if key.startswith(("algo.optimizer.", "algo.scheduler.", "study.set.", "study.grid.", "overlay.", "hydra.")):
         return f"The key {key} is not in the config. To add it, write ++{key}=…"
     if group not in GROUPS and "--config-dir" in " ".join(sys.argv) and "." not in key:
         return f"The key {key} is unknown. If it is a folder of your configs, write +{key}=NAME."

@@ -37,14 +37,15 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
         settings["data"],
         settings["bounds"],
         settings["log"],
+        overlay=settings.get("overlay", {}),
         **{key: settings[key] for key in _KEYS},
     )
     settings = settings | {key: getattr(spec, key) for key in _KEYS}
     try:
         if experiment:
             makers = {name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()}
-            summary, report = conduct(experiment, spec, makers, settings, out, resuming)
-            text = f"{report.text}\n\nreport: {out / 'report.html'}"
+            study, report = conduct(experiment, spec, makers, settings, out, resuming)
+            summary, text = study.summary, f"{report.printed.text}\n\nreport: {out / 'report.html'}"
         else:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)

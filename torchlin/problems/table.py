@@ -37,6 +37,10 @@ class Table(Spectrum):
         self.d = sum(map(int, self._multiplicity))
         self._after = np.append(np.cumsum((self._eigenvalue * self._multiplicity)[::-1])[-2::-1], 0)
 
+    def at(self, n: int) -> "Table":
+        """It is also a problem, the same at every n."""
+        return self
+
     def _row(self, i: Array) -> np.ndarray:
         return np.clip(np.searchsorted(self.edges, i) - 1, 0, len(self._energy) - 1)
 

@@ -10,11 +10,13 @@ from torchlin.record.fingerprint import fingerprint
 from torchlin.report.progress import TrialProgress
 from torchlin.results import Result
 from torchlin.runner import outcome
+from torchlin.runner.bounds_table import try_overlay
 from torchlin.runner.evaluator import evaluator_for
 from torchlin.runner.job import Job
 
 
 def record(job: Job, config: Mapping[str, Any], out: Path | None, resume: bool = False) -> Result:
+    try_overlay(job, job.spec.overlay)
     evaluator, started = evaluator_for(job.spec, [job]), time.monotonic()
     steps, description = evaluator.steps(job), outcome.describe_job(job, evaluator)
     description["fingerprint"] = fingerprint(job.spec.spectrum)

@@ -1,17 +1,21 @@
 """One study: its units of work, in any number of processes, and then its report."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torchlin.folder import Folder, new_summary
+import numpy as np
+
+from torchlin.folder import Folder, as_csv, new_summary, strict
 from torchlin.report.content import Report
 from torchlin.report.progress import progress
+from torchlin.results import Study, parse_table
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, whole
-from torchlin.studies.experiment import Experiment, Maker, Row, Unit
+from torchlin.studies.experiment import Experiment, Maker, Row, Rows, Unit
 
 
 def _check_jobs(jobs: Any) -> int:
@@ -45,24 +49,46 @@ def _perform(units: dict[str, Unit], jobs: int, done: int) -> Iterator[tuple[str
             bar.update()
 
 
+def _shown(report: Report) -> str:
+    figures = {name: list(map(asdict, panels)) for each in report.sections for name, panels in each.figures.items()}
+    content = {"text": report.printed.text, "figures": figures}
+    return json.dumps(content, default=lambda values: np.asarray(values, dtype=float).tolist())
+
+
 def conduct(
-    experiment: Experiment, spec: Spec, makers: Mapping[str, Maker], config: Mapping[str, Any], out: Path, resume: bool
-) -> tuple[dict[str, Any], Report]:
-    """Run the study in its folder, and return its summary and its report."""
+    experiment: Experiment,
+    spec: Spec,
+    makers: Mapping[str, Maker],
+    config: Mapping[str, Any],
+    out: Path | None,
+    resume: bool = False,
+) -> tuple[Study, Report]:
+    """What writes files is imported only if there is a folder."""
+    jobs, units, started = _check_jobs(experiment.jobs), experiment.units(spec, makers), time.monotonic()
+    summary = new_summary("study", config)
+
+    def conclude(rows: Rows, summary: dict[str, Any]) -> tuple[Study, Report]:
+        report = experiment.report(spec, rows)
+        summary |= strict(report.summary) | {"warnings": list(report.warnings)}
+        return Study(summary, parse_table(as_csv(experiment.table(rows))), json.loads(_shown(report))), report
+
+    if out is None:
+        rows: dict[str, Sequence[Row]] = dict.fromkeys(units, ())
+        rows.update(_perform(units, jobs, 0))
+        return conclude(rows, summary | {"status": "finished", "seconds": round(time.monotonic() - started, 3)})
+
     from torchlin.record.study_folder import StudyRecorder
 
-    jobs, units = _check_jobs(experiment.jobs), experiment.units(spec, makers)
-    folder = Folder(out, new_summary("study", config), resume)
+    folder = Folder(out, summary, resume)
     with folder.running():
         recorder = StudyRecorder(folder, experiment, spec, units)
         for name in recorder.rows:
             del units[name]
         try:
-            for name, rows in _perform(units, jobs, len(recorder.rows)):
-                recorder.add(name, rows)
-        except KeyboardInterrupt:
+            for name, measured in _perform(units, jobs, len(recorder.rows)):
+                recorder.add(name, measured)
+        finally:
             recorder.write_table()
-            raise
-        recorder.write_table()
-        recorder.finish(report := experiment.report(spec, recorder.rows))
-    return folder.summary, report
+        study, report = conclude(recorder.rows, folder.summary)
+        recorder.finish(report, _shown(report))
+    return study, report

@@ -6,13 +6,15 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from torchlin.folder import FORMAT, Folder, strict
+from torchlin.folder import FORMAT, Folder
 from torchlin.record.fingerprint import fingerprint, require_same_problem
 from torchlin.report import style
 from torchlin.report.board import Board
 from torchlin.report.charts import chart
 from torchlin.report.content import Report, Section
 from torchlin.report.page import page
+from torchlin.report.tex import table_tex
+from torchlin.results import SHOWN
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
 from torchlin.studies.experiment import Experiment, Row, Rows, Unit
@@ -49,7 +51,7 @@ class StudyRecorder:
             problem, done = saved["fingerprint"], {}
             for name, rows in saved["units"].items():
                 if name in units and not any(map(units[name].row.is_outdated, rows)):
-                    done[name] = list(map(units[name].row.restore, rows))
+                    done[name] = [units[name].row.restore({**units[name].known, **row}) for row in rows]
         except (ValueError, KeyError, TypeError, AttributeError):
             raise SettingError(f"{path} is damaged. Delete it to start again.") from None
         require_same_problem(self.folder.path, problem, self.fingerprint)
@@ -78,7 +80,7 @@ class StudyRecorder:
         if self.done:
             self.folder.write_table("results.csv", self.experiment.table(self.rows))
 
-    def finish(self, report: Report) -> None:
+    def finish(self, report: Report, shown: str) -> None:
         folder, pngs = self.folder, {}
         for section in report.sections:
             for name, panels in section.figures.items():
@@ -88,11 +90,12 @@ class StudyRecorder:
                 folder.write(f"figures/{name}.png", pngs[name])
                 folder.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
                 self.board.image("report", name, pngs[name])
-        overrides = folder.summary["config"].get("command", {}).get("overrides", ())
-        command = shlex.join(["python", "-m", "torchlin", *overrides])
+        folder.write(SHOWN, shown)
+        folder.write("table.tex", table_tex(report.printed))
+        given = folder.summary["config"].get("command")  # A study from Python has none.
+        command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
         closing = Section("command", "This report", notes=report.warnings, command=command)
         folder.write("report.html", page(report.title, report.introduction, [*report.sections, closing], pngs))
-        self.board.text("report", "result", "    " + report.text.replace("\n", "\n    "))
-        folder.summary |= strict(report.summary) | {"warnings": list(report.warnings)}
+        self.board.text("report", "result", "    " + report.printed.text.replace("\n", "\n    "))
         folder.save_summary("finished")
         (folder.path / CHECKPOINT).unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 
 from torchlin.report.records import framed
 
-_NOTE = "The mean excess risk, and the paper's bounds **up to constants**. `preconditions_hold` shows where they hold."
+_NOTE = "The mean excess risk, and bounds **up to constants**. `preconditions_hold` shows where they hold."
 
 
 class Board:

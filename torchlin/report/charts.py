@@ -1,75 +1,65 @@
 """Drawing the figures that studies describe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from torchlin.report.content import Panel
-from torchlin.report.style import COLOURS, MARKERS, new_figure, positive, text
+from torchlin.report.content import Panel, Series
+from torchlin.report.legends import once, readable
+from torchlin.report.style import COLOURS, MARKERS, add_legend, new_figure, positive, text
 
 
-def _draw(axes: Axes, panel: Panel) -> None:
-    log_x, log_y = (
+def _plot(axes: Axes, series: Series, log: Sequence[bool]) -> Any:
+    x, y = (
+        positive(v) if is_log else np.asarray(v, dtype=float)
+        for v, is_log in zip((series.x, series.y), log, strict=True)
+    )
+    colour, star = COLOURS[series.colour % len(COLOURS)], series.marker == "*"
+    marker = MARKERS[(series.colour + series.colour // 8) % len(MARKERS)] if series.marker is True else series.marker
+    (line,) = axes.plot(
+        x,
+        y,
+        color=colour,
+        ls=(0, (9, 3)) if series.line == "dashes" else series.line,
+        marker=marker or "",
+        ms=13 if star else series.size,
+        lw=1.6 if series.line == "-" else 1.1,
+        mec="black" if star else colour,
+        mew=0.6,
+        zorder=3 if star else 2,
+    )
+    if series.se is not None:
+        axes.errorbar(x, y, np.minimum(np.asarray(series.se, dtype=float), 0.99 * abs(y)), color=colour, ls="", lw=1)
+    return line
+
+
+def _draw(axes: Axes, panel: Panel) -> Iterator[tuple[str | None, Any]]:
+    """Yield the legend's entries. A series without markers is a reference line."""
+    log = [
         wanted and any(np.isfinite(positive(getattr(series, axis))).any() for series in panel.series)
         for wanted, axis in zip(panel.log, "xy", strict=True)
-    )
+    ]
     for series in panel.series:
-        x, y = (positive(v) if log else np.asarray(v, dtype=float) for v, log in ((series.x, log_x), (series.y, log_y)))
-        colour = COLOURS[series.colour % len(COLOURS)]
-        marker = (
-            MARKERS[(series.colour + series.colour // 8) % len(MARKERS)]
-            if series.marker is True
-            else series.marker or ""
-        )
-        label, star = series.label and text(series.label), marker == "*"
-        axes.plot(
-            x,
-            y,
-            color=colour,
-            ls=series.line,
-            marker=marker,
-            ms=13 if star else series.size,
-            lw=1.6 if series.line == "-" else 1.1,
-            label=label,
-            mec="black" if star else colour,
-            mew=0.6,
-            zorder=3 if star else 2,
-        )
-        if series.se is not None:
-            axes.errorbar(
-                x, y, np.minimum(np.asarray(series.se, dtype=float), 0.99 * abs(y)), color=colour, ls="", lw=1
-            )
-    for name, level, index in panel.levels:
-        axes.axhline(level, color=COLOURS[index % len(COLOURS)], ls="-.", lw=1.2, label=text(name))
-    axes.set(
-        xlabel=text(panel.xlabel),
-        ylabel=text(panel.ylabel),
-        xscale="log" if log_x else "linear",
-        yscale="log" if log_y else "linear",
-    )
+        if series.marker or not series.label:
+            yield series.label and readable(series.label), _plot(axes, series, log)
+    references = [(s.label, np.array([s.x, s.y], dtype=float), s) for s in panel.series if s.label and not s.marker]
+    for label, _, series in once(references):
+        yield label, _plot(axes, series, log)
+    for label, level, colour in once(panel.levels):
+        yield label, axes.axhline(level, color=COLOURS[colour % len(COLOURS)], ls="-.", lw=1.2)
+    scales = ["log" if is_log else "linear" for is_log in log]
+    axes.set(xlabel=text(panel.xlabel), ylabel=text(panel.ylabel), xscale=scales[0], yscale=scales[1])
+    if panel.ticks:
+        axes.set_xticks(range(len(panel.ticks)), map(text, panel.ticks), rotation=20, ha="right")
     axes.set_title(text(panel.title), fontsize=10)
 
 
 def chart(panels: Sequence[Panel]) -> Figure:
     """Panels side by side, with one legend under them."""
-    figure, axes = new_figure(len(panels), width=6.4 if len(panels) == 1 else 10 / len(panels), height=4.6)
-    entries: dict[str, Any] = {}
-    for each, panel in zip(axes, panels, strict=True):
-        _draw(each, panel)
-        handles, labels = each.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    if entries:
-        columns = max(1, min(len(entries), int(figure.get_figwidth() * 13) // (max(map(len, entries)) + 8)))
-        figure.set_figheight(4.2 + 0.2 * -(-len(entries) // columns))
-        figure.legend(
-            list(entries.values()),
-            list(entries),
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-            fontsize=9,
-        )
+    figure, axes = new_figure(len(panels), width=6.4 if len(panels) == 1 else 10 / len(panels))
+    drawn = [entry for each, panel in zip(axes, panels, strict=True) for entry in _draw(each, panel)]
+    add_legend(figure, {label: handle for label, handle in drawn if label})
     return figure

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torchlin.report.tables import aligned
+
 
 @dataclass(frozen=True)
 class Series:
@@ -11,7 +13,7 @@ class Series:
     x: Any
     y: Any
     colour: int = 0  # An index into the palette, which also picks the marker.
-    line: str = "-"  # Matplotlib's line style, or "" for points alone.
+    line: str = "-"  # Matplotlib's line style, "dashes" for long ones, or "" for points alone.
     marker: bool | str = True
     se: Any = None
     size: float = 4.5
@@ -25,6 +27,7 @@ class Panel:
     title: str = ""
     log: tuple[bool, bool] = (True, True)
     levels: Sequence[tuple[str, float, int]] = field(default_factory=list)  # (label, y, colour)
+    ticks: Sequence[str] = ()  # Words for x = 0, 1, ….
 
 
 class Control(NamedTuple):
@@ -52,13 +55,25 @@ class Section:
     command: str = ""
 
 
+class Printed(NamedTuple):
+    """What the terminal shows, and table.tex."""
+
+    heading: Sequence[str]
+    tables: Sequence[Sequence[Sequence[str]]]  # Each has its header first.
+    notes: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(filter(None, ["\n".join(self.heading), *map(aligned, self.tables), "\n".join(self.notes)]))
+
+
 @dataclass(frozen=True)
 class Report:
     title: str
     introduction: str
     sections: Sequence[Section]
     summary: dict[str, Any]
-    text: str  # For the terminal.
+    printed: Printed
     warnings: Sequence[str] = ()
 
 

@@ -1,7 +1,9 @@
 """The progress bar."""
 
+import io
 import multiprocessing
-from typing import TYPE_CHECKING, Self
+import sys
+from typing import TYPE_CHECKING, Any, Self
 
 from tqdm import tqdm
 
@@ -9,11 +11,21 @@ if TYPE_CHECKING:
     from torchlin.runner.tally import Tally, Tick
 
 
-def progress(what: str, total: float, done: float = 0) -> tqdm:
-    """Shown on a terminal only, and not by parallel workers, whose bars would overwrite each other."""
+def _bar(what: str, layout: str, **keys: Any) -> tqdm:
+    """Shown on a terminal or in a notebook, and not by parallel workers, whose bars would overwrite each other."""
     worker = multiprocessing.current_process().name != "MainProcess"
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    return tqdm(desc=what, total=total, initial=done, bar_format=layout, disable=worker or None, leave=False)
+    hidden = worker or (False if "ipykernel" in sys.modules else None)
+    return tqdm(desc=what, bar_format=layout, disable=hidden, leave=False, **keys)
+
+
+def progress(what: str, total: float, done: float = 0) -> tqdm:
+    return _bar(what, "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}", total=total, initial=done)
+
+
+def counter(what: str, things: str) -> tqdm:
+    """Under a bar, for long work of unknown length. A notebook can't redraw two lines."""
+    hidden = {"file": io.StringIO()} if "ipykernel" in sys.modules else {}
+    return _bar(what, f"{{desc}}: {{n}} {things} in {{elapsed}}", delay=1, **hidden)
 
 
 class TrialProgress:

@@ -1,15 +1,15 @@
 """The runs under a folder, as one table."""
 
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from torchlin.config import name_of
-from torchlin.folder import current_status, read_summary
-from torchlin.report.tables import aligned, number
-from torchlin.settings import SettingError
+from torchlin.folder import current_status, flat, read_summary
+from torchlin.report.tables import aligned, held_fixed, keys_text, number
+from torchlin.results import by_algorithm
+from torchlin.settings import SettingError, brief
 
 FIELDS = [
     "folder",
@@ -21,17 +21,8 @@ FIELDS = [
     "diverged_trials",
     "error",
     "overrides",
+    "tuned",
 ]
-
-
-def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif key == "_target_":
-            yield prefix[:-1], str(value).rpartition(".")[2]
-        elif value is not None and key not in ("out", "resume", "_partial_"):
-            yield prefix + key, str(value) if isinstance(value, list) else value
 
 
 def _row(folder: Path) -> dict[str, Any] | None:
@@ -60,7 +51,9 @@ def _row(folder: Path) -> dict[str, Any] | None:
     }
     # A run from Python chose no names, and goes by those of its classes.
     chosen = command.get("choices") or {g: name_of(g, config[g]) for g in ("algo", "problem") if g in config}
-    return row | dict(_flat(config)) | {group: name for group, name in chosen.items() if name}
+    keys = {key: str(v) if isinstance(v, list) else v for key, v in flat(config) if v is not None}
+    row |= {key: value for key, value in keys.items() if key not in ("out", "resume")}
+    return row | {group: name for group, name in chosen.items() if name}
 
 
 def find_runs(root: Path) -> pd.DataFrame:
@@ -71,20 +64,23 @@ def find_runs(root: Path) -> pd.DataFrame:
     folders = sorted(found, key=lambda folder: [part.zfill(20) for part in folder.parts])
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
-    table = table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))
+    table = table.reindex(columns=list(dict.fromkeys([*FIELDS[:-1], *table.columns])))
     return table.astype({"error": object, "overrides": object}).fillna({"error": "", "overrides": ""})
 
 
+def fixed_notes(runs: pd.DataFrame) -> list[str]:
+    """What studies held fixed, from their lines by algorithm."""
+    fixed = runs.filter(regex=r"^fixed\.").rename(columns=lambda key: key.removeprefix("fixed."))
+    return held_fixed((runs["algo"][at], keys.dropna().to_dict()) for at, keys in fixed.dropna(how="all").iterrows())
+
+
 def runs_table(runs: pd.DataFrame) -> str:
+    """A study has a line for each algorithm's tuned risk."""
+    lines = [line for run in runs.to_dict("records") for line in by_algorithm(run)]
     rows = [["job", "status", "last risk", "keys", ""]]
-    for run in runs.to_dict("records"):
-        rows.append(
-            [
-                Path(run["folder"]).name,
-                run["status"],
-                number(run["risk"], run["risk_se"]),
-                run["overrides"],
-                run["error"],
-            ]
-        )
-    return aligned(rows)
+    for run in lines:
+        setting = {key.removeprefix("setting."): value for key, value in run.items() if key.startswith("setting.")}
+        tuned = f"{run['algo']} at n={brief(run['n'])} {keys_text(setting)}" if "tuned" in run else ""
+        risk = number(run["risk"], run["risk_se"])
+        rows.append([Path(run["folder"]).name, run["status"], risk, run["overrides"], run["error"] or tuned])
+    return "\n".join([aligned(rows), *fixed_notes(pd.DataFrame(lines))])

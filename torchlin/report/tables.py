@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,26 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def keys_text(keys: Mapping[str, Any]) -> str:
+    shown = {key: number(v) if type(v) is float else brief(v) if type(v) is int else v for key, v in keys.items()}
+    return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)
+
+
+def held_fixed(algos: Iterable[tuple[str, Mapping[str, Any]]]) -> list[str]:
+    """A line for each algorithm's keys that were not tuned. Those that differ between its studies are named so."""
+    merged: dict[str, dict[str, Any]] = {}
+    for algo, fixed in algos:
+        known = merged.setdefault(algo, {})
+        for key, value in ((key.removeprefix("algo."), value) for key, value in fixed.items()):
+            known[key] = value if known.get(key, value) == value else "(varies)"
+    return [f"Held fixed in {algo}: {keys_text(keys) or 'nothing'}." for algo, keys in merged.items()]
+
+
 def name(settings: Mapping[str, Any]) -> str:
     """Such as `Ridge(penalty=0.001)`."""
     shown = {key: name(value) if isinstance(value, Mapping) else value for key, value in settings.items()}
     keys = ", ".join(f"{key}={value}" for key, value in shown.items() if key[0] != "_" and value is not None)
-    return f"{str(settings.get('_target_')).rpartition('.')[2]}({keys})"
+    return str(settings.get("_target_")).rpartition(".")[2] + f"({keys})" * bool(keys)
 
 
 def title(summary: Mapping[str, Any]) -> str:
@@ -67,7 +82,7 @@ def run_table(result: Result) -> str:
             rows.append([f"  {bound}", "", number(at["value"]), number(at["risk_ratio"]), applies])
     data = f"{summary['data_mode']}: " if summary["data_mode"] else ""
     lines = [title(summary), f"data: {data}{summary['data_meaning']}"]
-    lines += [f"table: {origin}"] if (origin := summary["problem"]["origin"]) else []
+    lines += [f"table: {origin}"] if (origin := summary["problem"].get("origin")) else []
     if cut := [
         f"{summary['problem'][key]:.2g} of the {key[10:]}"
         for key in ("truncated_trace", "truncated_signal")

@@ -1,12 +1,12 @@
 """A job's bounds at each step, and whether they apply in every trial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from torchlin.runner.curve import Curve
-from torchlin.runner.job import Resolved
+from torchlin.runner.job import Job, Resolved
 from torchlin.theory.bounds import SLACK, Instance
 
 TERMS = ["head_bias", "tail_bias", "effective_variance", "variance"]
@@ -47,4 +47,11 @@ def bounds_table(at: Instance, curve: Curve) -> pd.DataFrame:
         pd.DataFrame({"bound": name} | steps | bound_columns(at, curve.plans, name, curve.steps, curve.ended))
         for name in curve.plans[0].plan.bounds
     ]
-    return (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=COLUMNS)
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    return table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))
+
+
+def try_overlay(job: Job, names: Iterable[str]) -> None:
+    """A fault in a user's bound shows now, and not after the work."""
+    for name in names:
+        job.plan.bounds[name](job.spec.instance, np.array([1.0, 2.0]))

@@ -8,6 +8,7 @@ from torchlin.forms.filters import RationalFilter
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
 from torchlin.modes import MAX_ROWS
+from torchlin.runner.overlay import overlaid
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, brief
 from torchlin.theory import predict_sgd
@@ -32,7 +33,12 @@ class Job:
         if not hasattr(algo, "plan"):
             raise SettingError(f"algo={algo} has no method plan(scales). Give an algorithm such as gd.")
         scales = spec.scales()
-        self.spec, self.algo, self.plan, self.method = spec, algo, algo.plan(scales), spec.method
+        self.spec, self.algo, self.plan, self.method = (
+            spec,
+            algo,
+            overlaid(algo.plan(scales), spec.overlay),
+            spec.method,
+        )
         self.reads = scales.close()  # What the plan wants to know of each sample.
         if self.method == "auto":
             self.method = "exact" if self.plan.form and (prefer == "exact" or not self.plan.loop) else "train"
@@ -50,7 +56,7 @@ class Job:
         """For a sample with these least and largest Gram eigenvalues."""
         plan = self.plan
         if self.reads:
-            self._check(plan := self.algo.plan(self.spec.scales(extremes)))
+            self._check(plan := overlaid(self.algo.plan(self.spec.scales(extremes)), self.spec.overlay))
         last = plan.form.last_step if plan.form else None
         if self.method == "train" and plan.loop:
             last = plan.loop.batches.steps
@@ -86,8 +92,8 @@ def _why_not_exact(job: Job, plan: Plan) -> str | None:
 def _why_not_predict(job: Job, plan: Plan) -> str | None:
     if not (form := plan.form):
         return _NO_FORM
-    if "gram" in job.reads or job.spec.export:
-        return "a /gram step and export=true need a sample"
+    if job.spec.export:
+        return "export=true needs a sample"
     if not isinstance(form, Visits):
         return None if isinstance(form, RationalFilter) else "its filter has no known poles"
     if not predict_sgd.is_plain_pass(form):

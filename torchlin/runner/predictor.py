@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from torchlin.caveats import Caveat, Kind
-from torchlin.forms.filters import RationalFilter
+from torchlin.forms.filters import Descent, RationalFilter
 from torchlin.forms.visits import Visits
 from torchlin.runner.curve import Curve, diverged, logged_steps
 from torchlin.runner.job import Job, Resolved
@@ -28,9 +28,10 @@ class Predictor:
             self._resolve(job)
 
     def _resolve(self, job: Job) -> Resolved:
-        if isinstance(job.plan.form, RationalFilter):
-            predict_filter.check(job.plan.form, self.spec.spectrum, self.spec.n)
-        return job.resolve((math.inf, self.spec.gram_estimate))
+        resolved = job.resolve((math.inf, self.spec.top_eigenvalue if "gram" in job.reads else self.spec.gram_estimate))
+        if isinstance(resolved.plan.form, RationalFilter):
+            predict_filter.check(resolved.plan.form, self.spec.spectrum, self.spec.n)
+        return resolved
 
     def _predict(self, form: object, steps: Sequence[int]) -> Prediction:
         spec = self.spec
@@ -40,14 +41,14 @@ class Predictor:
         prediction = predict_filter.predict(form, spec.spectrum, spec.n, np.array(steps, dtype=float))
         if spec.design != "gaussian":
             text = f"This prediction is for Gaussian data. With {spec.design} data, check it by method=exact."
-            prediction.caveats.append(Caveat(Kind.APPROXIMATION, text))
+            prediction.doubts[Caveat(Kind.APPROXIMATION, text)] = np.ones(len(steps), dtype=bool)
         return prediction
 
-    def _curve(self, resolved: Resolved, steps: Sequence[int]) -> Curve:
-        found = self._predict(resolved.plan.form, steps)
+    def _curve(self, resolved: Resolved, steps: Sequence[int], found: Prediction | None = None) -> Curve:
+        found = found or self._predict(resolved.plan.form, steps)
         lost = diverged(self.spec.spectrum, found.risk)
         mean = {name: np.where(lost, np.nan, getattr(found, name)) for name in ("risk", "bias", "variance")}
-        return Curve(steps, mean, 0 * mean["risk"], np.empty((0, len(steps))), [resolved], found.caveats)
+        return Curve(steps, mean, 0 * mean["risk"], np.empty((0, len(steps))), [resolved], found.caveats(steps))
 
     def steps(self, job: Job) -> list[int]:
         last = self._resolve(job).last_step
@@ -64,4 +65,11 @@ class Predictor:
             return refusal
 
     def finals(self, jobs: Sequence[Job], trials: range, path: bool = False) -> list[Curve | SettingError]:
-        return [self._final(job) for job in jobs]
+        if not (path and all(isinstance(job.plan.form, Descent) for job in jobs)):
+            return [self._final(job) for job in jobs]
+        try:
+            each = [self._resolve(job) for job in jobs]
+            found = self._predict(each[-1].plan.form, [resolved.last_step for resolved in each])
+        except SettingError:
+            return [self._final(job) for job in jobs]
+        return [self._curve(resolved, [resolved.last_step], found.at(at)) for at, resolved in enumerate(each)]

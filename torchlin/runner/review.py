@@ -11,6 +11,7 @@ from torchlin.runner.job import Job
 from torchlin.settings import brief
 from torchlin.streams import KURTOSIS
 from torchlin.theory import log_base
+from torchlin.theory.bounds import SLACK
 
 ROUNDING = 1e-20  # Of the signal. A Gram matrix may cost the weights six of their sixteen digits.
 NEAR = 7  # Within this of n = d, least squares' risk has no fourth moment, so not even its error bar has one.
@@ -66,7 +67,7 @@ def _instability(job: Job, curve: Curve) -> Iterator[Caveat]:
         form.lr * gram for plan, last, gram in curve.plans if isinstance(form := plan.form, Descent) and last > 1
     ]
     peak = curve.risk.max() / max(spectrum.signal + spectrum.noise_var, 1e-300)
-    if any(product > 2 for product in products):
+    if any(product > 2 * SLACK for product in products):
         text = f"The step is up to {max(products):.4g}/gram, and GD diverges above 2/gram. Lower algo.lr."
         yield Caveat(Kind.UNSTABLE, text)
     elif peak > 100 and not isinstance(curve.plans[0].plan.form, Filter) and not job.is_solver:

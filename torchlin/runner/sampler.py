@@ -32,7 +32,8 @@ def _needs(job: Job) -> Needs:
 
 
 def _bounds_need_gram(job: Job) -> bool:
-    return any(bound(job.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in job.plan.bounds.values())
+    own = (bound for name, bound in job.plan.bounds.items() if name not in job.spec.overlay)
+    return any(bound(job.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in own)
 
 
 def _conditioning(job: Job) -> list[Caveat]:

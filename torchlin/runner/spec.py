@@ -8,9 +8,11 @@ from typing import Any
 from torchlin.algorithms.plan import Scales
 from torchlin.modes import MODES
 from torchlin.problems.spectrum import Problem, Spectrum
+from torchlin.runner import overlay as overlays
 from torchlin.settings import SettingError, choice, flag, known_keys, settle, whole
 from torchlin.streams import KURTOSIS
 from torchlin.theory.bounds import Constants, Instance
+from torchlin.theory.kappa import top_eigenvalue
 from torchlin.theory.predict_filter import gram_estimate
 
 
@@ -34,6 +36,7 @@ class Spec:
     mode: str = "auto"
     design: str = "gaussian"
     constants: Constants = field(default_factory=Constants)
+    overlay: overlays.Overlay = field(default_factory=dict)
     all_until: int = 10_000
     export: bool = False
 
@@ -45,6 +48,7 @@ class Spec:
             seed=whole("seed", self.seed, 0, 2**64),
             all_until=whole("log.all_until", self.all_until, 0, 10**7),
             device=_check_device(self.device),
+            overlay=overlays.checked(self.overlay),
         )
         choice("method", self.method, ("auto", "train", "exact", "predict"))
         choice("data.mode", self.mode, MODES)
@@ -75,6 +79,10 @@ class Spec:
     @cached_property
     def gram_estimate(self) -> float:
         return gram_estimate(self.spectrum, self.n)
+
+    @cached_property
+    def top_eigenvalue(self) -> float:
+        return top_eigenvalue(self.spectrum, self.n)
 
     def scales(self, extremes: Any = None) -> Scales:
         """With a trial's least and largest Gram eigenvalue, or else with stand-ins."""

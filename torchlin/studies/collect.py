@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from torchlin.folder import COMPLETE
-from torchlin.report.content import Panel, Report, Section, Series, Trace
-from torchlin.report.runs import FIELDS, find_runs
-from torchlin.report.tables import aligned, number
-from torchlin.results import Result, load
+from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
+from torchlin.report.runs import FIELDS, find_runs, fixed_notes
+from torchlin.report.tables import number
+from torchlin.results import Result, by_algorithm, load
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
 from torchlin.studies.experiment import Experiment, Maker, Row, Rows, Unit
@@ -26,19 +26,10 @@ def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
     return " ".join(f"{key}={f'{v:g}' if isinstance(v, int | float) else v}" for key, v in shown.items())
 
 
-def _by_algorithm(run: Line) -> list[Line]:
-    """A comparison counts as one run of each of its algorithms, as tuned."""
-    algos = [key[5:-5] for key in run if key.startswith("best.") and key.endswith(".risk") and pd.notna(run[key])]
-    own = {key: value for key, value in run.items() if not key.startswith("best.")}
-    return [
-        own | {"algo": a, "risk": run[f"best.{a}.risk"], "risk_se": run.get(f"best.{a}.risk_se")} for a in algos
-    ] or [own]
-
-
 def _varied(runs: pd.DataFrame) -> list[str]:
     """The keys that differ between runs, less those that merely follow from the algorithm or the problem."""
     keys = [str(key) for key in runs if key not in FIELDS and runs[key].nunique() > 1]
-    keys = [key for key in keys if not key.startswith("exponents.") or key.endswith(".value")]
+    keys = [key for key in keys if not key.startswith(("exponents.", "setting.", "fixed."))]
     return [
         key
         for key in keys
@@ -115,7 +106,7 @@ class RunRow(Row):
 
 
 def _listed(runs: pd.DataFrame) -> list[RunRow]:
-    return [RunRow(line) for run in runs.to_dict("records") for line in _by_algorithm(_checked(run))]
+    return [RunRow(line) for run in runs.to_dict("records") for line in by_algorithm(_checked(run))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,8 +148,8 @@ class Collect(Experiment):
         return Report(
             f"The runs under {self.path}",
             f"{len(runs)} runs, of which {unfinished} did not run to their end.",
-            [Section("runs", "Runs", figures=figures, table=table)],
+            [Section("runs", "Runs", figures=figures, table=table, notes=fixed_notes(rows))],
             {"runs": runs[["folder", "status"]].to_dict("records")},
-            aligned(table),
+            Printed([], [table], fixed_notes(rows)),
             [f"{unfinished} of {len(runs)} runs did not run to their end."] * bool(unfinished),
         )

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
 
-from torchlin.report.content import Panel, Report, Section, Series, Trace
-from torchlin.report.tables import aligned, number
+from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
+from torchlin.report.legends import BOUNDS, readable
+from torchlin.report.tables import number
 from torchlin.runner.spec import Spec
 from torchlin.settings import brief
 from torchlin.studies.experiment import Maker, Rows, Unit
-from torchlin.studies.rows import SettingRow, best_of, paired_ratio, warnings_of
+from torchlin.studies.rows import SettingRow, best_of, paired_ratio
 from torchlin.studies.space import numeric
 from torchlin.studies.tuned import Tuned
 
@@ -23,13 +24,30 @@ def _risks(rows: Sequence[SettingRow], x: Sequence[float], colour: int) -> Serie
     return Series(rows[0].algo, x, [row.risk for row in rows], colour, se=[row.risk_se for row in rows])
 
 
-def _against_key(rows: Sequence[SettingRow], colour: int) -> Panel:
-    ((key, _),) = rows[0].setting.items()
+def _longest_line(rows: Sequence[SettingRow]) -> tuple[str, list[SettingRow]]:
+    """The most settings that differ from the best in one key alone, and that key."""
+    best = best_of(rows).setting
+    lines = {key: [row for row in rows if row.setting | {key: best[key]} == best] for key in best}
+    return max(lines.items(), key=lambda line: len(line[1]), default=("", list(rows)))
+
+
+def _against_key(rows: Sequence[SettingRow], key: str, colour: int) -> Panel:
+    """At each value, the best of the other keys."""
+    leaders: dict[str, SettingRow] = {}
+    for row in rows:
+        if not leaders.setdefault(value := str(row.setting[key]), row).tuning_risk <= np.nan_to_num(
+            row.tuning_risk, nan=np.inf
+        ):
+            leaders[value] = row
+    rows, label = list(leaders.values()), key.removeprefix("algo.")
     values = [row.setting[key] for row in rows]
-    if numeric(values):
-        return Panel(key, "excess risk", [_risks(rows, values, colour)], log=(min(values) > 0, True))
-    positions = range(1, len(rows) + 1)
-    return Panel(f"{key}: position in the grid", "excess risk", [_risks(rows, positions, colour)], log=(False, True))
+    if all(str(value).endswith("/gram") for value in values):
+        values, label = [float(value.removesuffix("/gram")) for value in values], f"{label} × gram"
+    if not numeric(values):
+        series = replace(_risks(rows, range(len(rows)), colour), line="")
+        return Panel(label, "excess risk", [series], log=(False, True), ticks=list(leaders))
+    rows = [rows[at] for at in np.argsort(values)]
+    return Panel(label, "excess risk", [_risks(rows, sorted(values), colour)], log=(min(values) > 0, True))
 
 
 def _against_regularisation(rows: Sequence[SettingRow], colour: int) -> Iterator[Series]:
@@ -40,24 +58,31 @@ def _against_regularisation(rows: Sequence[SettingRow], colour: int) -> Iterator
     yield Series(None, [best.regularisation], [best.risk], colour, "", "*")
     for name in best.bounds:
         values = [bound.value if (bound := row.bounds.get(name)) and bound.applies else math.nan for row in rows]
+        label, line = (
+            (name, _BOUND_LINES.get(name, "--")) if name in BOUNDS else (f"{name}, for {readable(best.algo)}", "dashes")
+        )
         if not np.isnan(values).all():
-            yield Series(name, x, values, colour, _BOUND_LINES.get(name, "--"), False)
+            yield Series(label, x, values, colour, line, False)
 
 
-def _panels(tunings: Sequence[Sequence[SettingRow]]) -> list[Panel]:
+def _figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Panel]]:
     """All risks against effective regularisation. An algorithm that has none is drawn against its key."""
     series: list[Series] = []
-    levels, others = [], []
-    for colour, rows in enumerate(tunings):
-        best, strengths = best_of(rows), {row.regularisation for row in rows if not math.isnan(row.regularisation)}
+    levels, others, figures = [], [], {}
+    for colour, every in enumerate(tunings):
+        (key, rows), best = _longest_line(every), best_of(every)
+        if further := [each for each in best.setting if each != key and each not in best.fixed]:
+            figures[f"other_keys_{colour + 1}"] = [_against_key(every, each, colour) for each in further]
+        strengths = {row.regularisation for row in rows if not math.isnan(row.regularisation)}
         if len(strengths) >= min(len(rows), 2) and min(strengths) > 0:
             series += _against_regularisation(rows, colour)
             continue
-        levels += [(f"{best.algo}, best", best.risk, colour)] * (best.risk >= 0)
-        others += [_against_key(rows, colour)] if len(rows) > 1 else []
+        levels += [(f"{readable(best.algo)}, best", best.risk, colour)] * (best.risk >= 0)
+        others += [_against_key(rows, key, colour)] if len(rows) > 1 else []
     title = "Stars mark the tuned settings. Bounds are up to constants, where they apply." * bool(series and not others)
-    main = Panel("effective regularisation: λ, 1/(ηt), 1/(ηN)", "excess risk", series, title, levels=levels)
-    return [main] * bool(series or not others) + others
+    xlabel = "effective regularisation: the penalty, or 1/(step size × steps)"
+    main = Panel(xlabel, "excess risk", series, title, levels=levels)
+    return {"compare": [main] * bool(series or not others) + others} | figures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +91,8 @@ class Compare(Tuned):
         return self._units(spec, self._spaces(makers))
 
     def traces(self, unit: str, rows: Sequence[SettingRow]) -> Iterator[Trace]:
-        points = {round(-100 * math.log10(r.regularisation)): r.risk for r in rows if 0 < r.regularisation < math.inf}
+        line = _longest_line(rows)[1]
+        points = {round(-100 * math.log10(r.regularisation)): r.risk for r in line if 0 < r.regularisation < math.inf}
         steps = sorted(points)
         yield Trace(rows[0].algo, "risk_by_minus_100_log10_regularisation", steps, [points[step] for step in steps])
         yield Trace(rows[0].algo, "risk_by_setting", range(len(rows)), [row.risk for row in rows])
@@ -81,18 +107,15 @@ class Compare(Tuned):
         for algo, row in best.items():
             ratio = number(*ratios.get(f"{algo}/{winner}", (1 + 0 * row.risk, None)))
             table.append([algo, row.setting_text, row.risk_text, ratio, row.method, row.edge or ""])
-            summary[algo] = {key: getattr(row, key) for key in ("risk", "risk_se", "method", "diverged_trials")} | {
-                "setting": row.chosen,
-                "edge": row.edge,
-                "diverged_settings": sum(each.status == "diverged" for each in tunings[algo]),
-            }
+            diverged = sum(each.status == "diverged" for each in tunings[algo])
+            summary[algo] = row.summary | {"diverged_settings": diverged}
         title, introduction = f"{', '.join(best)} at n = {brief(spec.n)}", self._introduction(spec, rows)
-        figures = {"compare": _panels(list(tunings.values()))}
+        figures, notes = _figures(list(tunings.values())), self._held_fixed(rows)
         return Report(
             title,
             introduction,
-            [Section("compare", "Risk against regularisation", figures=figures, table=table)],
+            [Section("compare", "Risk against regularisation", figures=figures, table=table, notes=notes)],
             {"best": summary, "ratios": {pair: {"value": value, "se": se} for pair, (value, se) in ratios.items()}},
-            f"{title}\n{introduction}\n\n{aligned(table)}",
-            [warning for tuning in tunings.values() for warning in warnings_of(tuning)],
+            Printed([title, introduction], [table], notes),
+            self._warnings(rows),
         )

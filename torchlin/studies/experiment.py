@@ -38,6 +38,7 @@ class Unit(NamedTuple):
 
     work: Callable[[], Sequence[Row]]
     row: type[Row]
+    known: Mapping[str, Any] = {}  # Fields that its saved rows may lack.
 
 
 Rows = Mapping[str, Sequence[Any]]  # By the name of their unit, in the units' order.
@@ -47,7 +48,17 @@ class Experiment(ABC):
     """The settings under `study.`, which choose what to evaluate, and judge it."""
 
     # The other keys that it reads. The rest are refused, with the advice of `instead`.
-    reads: ClassVar[tuple[str, ...]] = ("problem", "n", "trials", "seed", "method", "device", "data", "bounds")
+    reads: ClassVar[tuple[str, ...]] = (
+        "problem",
+        "n",
+        "trials",
+        "seed",
+        "method",
+        "device",
+        "data",
+        "bounds",
+        "overlay",
+    )
     instead: ClassVar[Mapping[str, str]] = {}
     jobs: int = 1  # Processes to spread the units over.
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.problems import PowerLaw
-from torchlin.report.content import Panel, Report, Section, Series, Trace
-from torchlin.report.tables import aligned, number
+from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
+from torchlin.report.legends import readable
+from torchlin.report.tables import number
 from torchlin.runner.spec import Spec
-from torchlin.settings import SettingError, brief, choice, whole
+from torchlin.settings import SettingError, brief, whole
 from torchlin.studies import exponents
 from torchlin.studies.experiment import Maker, Rows, Unit
-from torchlin.studies.rows import SettingRow, best_of, warnings_of
+from torchlin.studies.rows import SettingRow, best_of
 from torchlin.studies.space import SearchSpace
 from torchlin.studies.tuned import Tuned
 
@@ -55,7 +56,7 @@ def _with_claim(unit: Unit, claim: float | None) -> list[RateRow]:
 @dataclass(frozen=True, kw_only=True)
 class Rates(Tuned):
     n: Sequence[int] = (64, 128, 256, 512)
-    tune: str = "best"
+    tunings: ClassVar = ("best", "free", "paper")
     reads: ClassVar = tuple(key for key in Tuned.reads if key != "n")
 
     def _sizes(self) -> list[int]:
@@ -67,12 +68,11 @@ class Rates(Tuned):
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         units: dict[str, Unit] = {}
         problem = _in_theory(replace(spec, n=self._sizes()[-1]))
-        by_paper = choice("study.tune", self.tune, ("best", "paper")) == "paper"
         for at in (replace(spec, n=n) for n in self._sizes()):
-            spaces = [as_prescribed(space, at) if by_paper else space for space in self._spaces(makers)]
+            spaces = [as_prescribed(space, at) if self.tune == "paper" else space for space in self._spaces(makers)]
             for space, (name, unit) in zip(spaces, self._units(at, spaces).items(), strict=True):
                 claim = exponents.claimed(_PAPERS.get(type(space.at()), ""), problem.a, problem.r) if problem else None
-                units[name] = Unit(partial(_with_claim, unit, claim), RateRow)
+                units[name] = Unit(partial(_with_claim, unit, claim), RateRow, unit.known)
         return units
 
     def traces(self, unit: str, rows: Sequence[RateRow]) -> Iterator[Trace]:
@@ -85,10 +85,10 @@ class Rates(Tuned):
         by_algo: dict[str, list[RateRow]] = {}
         for row in map(best_of, rows.values()):
             by_algo.setdefault(row.algo, []).append(row)
-        warnings = [warning for unit in rows.values() for warning in warnings_of(unit)]
+        warnings = self._warnings(rows)
         fits, risks, slopes, levels = {}, [], [], []
         table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
-        details = [["algorithm", "n", "setting", "excess risk"]]
+        details = [["algorithm", "n", "tuned setting", "excess risk", "at an edge"]]
         for colour, (algo, best) in enumerate(by_algo.items()):
             claim, risk = best[0].paper_exponent, [row.risk for row in best]
             used = [row for row in best if not row.lost_in_rounding]
@@ -101,19 +101,21 @@ class Rates(Tuned):
             local = exponents.local_slopes(n.tolist(), [np.nan if row.lost_in_rounding else row.risk for row in best])
             fits[algo] = {"value": value, "se": se, "paper": claim, "minimax": optimal, "local_slopes": local}
             table.append([algo, number(value, se), number(claim), number(optimal), " ".join(map(number, local))])
-            details += [[algo, brief(row.n), row.setting_text, row.risk_text] for row in best]
+            details += [[algo, brief(row.n), row.setting_text, row.risk_text, row.edge or ""] for row in best]
             risks.append(Series(algo, n, risk, colour, se=[row.risk_se for row in best]))
             slopes.append(Series(algo, np.sqrt(n[1:] * n[:-1]), local, colour))
-            levels += [] if claim is None else [(f"{algo}, the paper's", claim, colour)]
+            levels += [] if claim is None else [(f"the paper's for {readable(algo)}", claim, colour)]
         if optimal is not None:
             anchor = np.fmin.reduce([best[0].risk for best in by_algo.values()])
             risks.append(Series("minimax slope", n, anchor * (n / n[0]) ** -optimal, 6, ":", False))
-            slopes.append(Series("minimax slope", n[[0, -1]], [optimal] * 2, 6, ":", False))
+            levels.insert(0, ("minimax exponent", optimal, 6))
         panels = [
             Panel("n", "excess risk", risks),
             Panel("n", "local exponent", slopes, log=(True, False), levels=levels),
         ]
-        notes = ["Risk ∝ n^-exponent. SGD's rates are in n/log n, so against n its exponent comes out low."]
+        notes = ["Risk ∝ n^-exponent."]
+        if "sgd" in by_algo:
+            notes[0] += " SGD's rates are in n/log n, so against n its exponent comes out low."
         if self.tune == "paper":
             tuned = dict.fromkeys(unit[0].algo for unit in rows.values() if len(unit) > 1)
             notes.append(
@@ -122,8 +124,9 @@ class Rates(Tuned):
             )
         sections = [
             Section("rates", "Exponents", figures={"rates": panels}, table=table, notes=notes),
-            Section("settings", "Settings", table=details),
+            Section("settings", "Settings", table=details, notes=self._held_fixed(rows)),
         ]
         introduction = self._introduction(spec, rows)
-        text = "\n".join([introduction, "", aligned(table), *notes])
-        return Report("Rates in n", introduction, sections, {"exponents": fits}, text, warnings)
+        printed = Printed([introduction], [details, table], notes + self._held_fixed(rows))
+        summary = {"exponents": fits, "best": {algo: best[-1].summary for algo, best in by_algo.items()}}
+        return Report("Rates in n", introduction, sections, summary, printed, warnings)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from torchlin.caveats import Caveat, Kind
-from torchlin.report.tables import number
+from torchlin.report.tables import keys_text, number
 from torchlin.runner.curve import standard_error
 from torchlin.settings import brief
 from torchlin.studies.experiment import Row
@@ -40,6 +40,8 @@ class SettingRow(Row):
     diverged_trials: int
     method: str
     data_mode: str | None
+    fixed: dict[str, Any] = field(default_factory=dict)  # The keys that were not tuned, for the best setting.
+    remedies: Sequence[str] = ()  # How to search beyond the edge.
     variance: float = math.nan
     refusal: str | None = None
     caveats: Sequence[Caveat] = ()
@@ -68,7 +70,8 @@ class SettingRow(Row):
         line["note"] = self.refusal or " ".join(caveat.text for caveat in self.caveats) or None
         for name, bound in self.bounds.items():
             line |= {name: bound.value, f"{name}_applies": bound.applies}
-        return line | {added.name: getattr(self, added.name) for added in fields(self)[len(fields(SettingRow)) :]}
+        line |= {added.name: getattr(self, added.name) for added in fields(self)[len(fields(SettingRow)) :]}
+        return line | self.setting
 
     @property
     def lost_in_rounding(self) -> bool:
@@ -81,10 +84,13 @@ class SettingRow(Row):
 
     @property
     def setting_text(self) -> str:
-        shown = {
-            k: number(v) if type(v) is float else brief(v) if type(v) is int else v for k, v in self.chosen.items()
-        }
-        return ", ".join(f"{key}={value}" for key, value in shown.items()) or "–"
+        return keys_text(self.chosen) or "–"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Of a best row."""
+        found = {key: getattr(self, key) for key in ("n", "risk", "risk_se", "method", "diverged_trials")}
+        return found | {"setting": self.chosen, "fixed": self.fixed, "edge": self.edge}
 
     @property
     def risk_text(self) -> str:
@@ -124,13 +130,14 @@ def best_of(rows: Sequence[Extended]) -> Extended:
     return next(row for row in rows if row.best)
 
 
-def warnings_of(rows: Sequence[SettingRow]) -> list[str]:
-    """Of one algorithm's tuning at one n."""
+def warnings_of(rows: Sequence[SettingRow], free: bool = False) -> list[str]:
+    """Of one algorithm's tuning at one n. A free search is meant to go on until it diverges or is refused."""
     best, found = best_of(rows), []
     for status, verb in ("diverged", "diverged"), ("refused", "were refused"):
-        if lost := sum(row.status == status for row in rows):
+        if (lost := sum(row.status == status for row in rows)) and not (free and best.status == "finished"):
             found.append(f"{lost} of {len(rows)} settings {verb}.")
     if best.edge:
-        found.append(f"the best setting, {best.setting_text}, is at the {best.edge} of its range.")
+        edge = best.edge + " of its range" * (len(best.setting) == 1)
+        found.append(" ".join([f"the best setting, {best.setting_text}, is at the {edge}.", *best.remedies]))
     found += [best.refusal] if best.refusal else [caveat.text for caveat in best.caveats]
     return [f"{best.algo} at n={brief(best.n)}: {text}" for text in found]

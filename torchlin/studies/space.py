@@ -1,13 +1,35 @@
 """An algorithm in a study, and the settings that it is tried at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchlin.algorithms.plan import Algorithm, Scales
+from torchlin.algorithms.plan import Algorithm, PerGram, Scales, parse_step
+from torchlin.folder import describe, flat
 from torchlin.settings import SettingError, count, known_keys, real
 from torchlin.studies.experiment import Maker
 from torchlin.tuner import Knob, grid
+
+Setting = Mapping[str, Any]  # Values of some of an algorithm's keys.
+
+
+class Listed(NamedTuple):
+    """A key, and the values to try as they are."""
+
+    key: str
+    values: Sequence[Any]
+
+
+Axis = Knob | Listed
+
+
+def _leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted keys of a grid, each with its values or its range."""
+    if isinstance(node, Mapping) and node and not (key and {"low", "high"} & set(node)):
+        for part, inner in node.items():
+            yield from _leaves(inner, f"{key}.{part}".lstrip("."))
+    else:
+        yield key, node
 
 
 @dataclass(frozen=True)
@@ -16,51 +38,90 @@ class SearchSpace:
 
     name: str
     make: Maker
-    fixed: Mapping[str, Any] = field(default_factory=dict)
-    grid: Mapping[str, Any] = field(default_factory=dict)  # {key: values}, or {key: {low, high}}
+    fixed: Setting = field(default_factory=dict)
+    grid: Mapping[str, Any] = field(default_factory=dict)  # {key: values or {low, high}, …}
+    free: bool = False  # Whether all its knobs are tuned.
 
-    def at(self, key: str | None = None, value: Any = None) -> Algorithm:
-        return self.make({**self.fixed, key: value} if key else self.fixed)
+    def at(self, setting: Setting | None = None) -> Algorithm:
+        return self.make({**self.fixed, **(setting or {})})
+
+    def knobs(self, scales: Scales, setting: Setting | None = None) -> dict[str, Knob]:
+        """The algorithm's own, which may depend on its other keys."""
+        if not hasattr(algo := self.at(setting), "plan"):
+            raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
+        own = getattr(algo, "knob", lambda scales: None)(scales) or []
+        if isinstance(own, Knob):
+            own = [own, *(algo._free_knobs(scales) if self.free and hasattr(algo, "_free_knobs") else ())]
+        if not (isinstance(own, list | tuple) and all(isinstance(knob, Knob) for knob in own)):
+            raise SettingError(f"The method knob of {self.name} returned {own!r}. Return a Knob, or a list of them.")
+        for knob in own:
+            if not 0 < knob.low <= knob.high < float("inf"):
+                raise SettingError(f"The knob {knob.key} of {self.name} has no geometric grid. Give 0 < low ≤ high.")
+        return {knob.key: knob for knob in own}
+
+    def axes(self, scales: Scales, setting: Setting | None = None) -> list[Axis]:
+        """What is tuned. A grid replaces the algorithm's first knob, and adds to its knobs if all are tuned."""
+        own, fixed = self.knobs(scales, setting), dict(_leaves(self.fixed))
+        wanted = list(own) if self.free else [] if self.grid else list(own)[:1]
+        axes: dict[str, Axis] = {key: Listed(key, [fixed[key]]) if key in fixed else own[key] for key in wanted}
+        for key, values in _leaves(self.grid) if self.grid else ():
+            where = f"study.grid.{self.name}.{key}"
+            if key in fixed:
+                raise SettingError(f"study.set.{self.name}.{key} would be ignored, since {where} is given. Keep one.")
+            if isinstance(values, list | Mapping) and not values:
+                raise SettingError(f"{where} is empty. Give a list of values, or {{low: …, high: …}}.")
+            axes[key] = (
+                _range(where, key, values, own.get(key), scales)
+                if isinstance(values, Mapping)
+                else _listed(key, values)
+            )
+        return list(axes.values())
 
     def variants(self, scales: Scales) -> list[Algorithm]:
         """The settings that span its search, any of which may need more of the sample than the default does."""
-        plan = self.search(scales)
-        key, values = (plan.key, grid(plan, plan.low, plan.high, 2)) if isinstance(plan, Knob) else plan
-        return [self.at(key, value) for value in values]
+        spans = {
+            axis.key: list(map(axis._given, grid(axis, axis.low, axis.high, 2)))
+            if isinstance(axis, Knob)
+            else axis.values
+            for axis in self.axes(scales)
+        }
+        first = {key: values[0] for key, values in spans.items()}
+        return [self.at(first | {key: value}) for key, values in spans.items() for value in values]
 
-    def search(self, scales: Scales) -> Knob | tuple[str | None, Sequence[Any]]:
-        """A knob to search, or a key and the values to try as they are."""
-        if not hasattr(self.at(), "plan"):
-            raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
-        own = getattr(self.at(), "knob", lambda scales: None)(scales)
-        if not self.grid:
-            return (None, [None]) if not own else (own.key, [self.fixed[own.key]]) if own.key in self.fixed else own
-        key, values = "", self.grid
-        while isinstance(values, Mapping) and len(values) == 1:
-            ((part, values),) = values.items()
-            key = f"{key}.{part}".lstrip(".")
-        where = f"study.grid.{self.name}.{key}"
-        if not key or (isinstance(values, list) and not values):
-            raise SettingError(f"{where.rstrip('.')} must be one key, with a list of values or {{low: …, high: …}}.")
-        if key in self.fixed:
-            raise SettingError(f"study.set.{self.name}.{key} would be ignored, since {where} is given. Keep one.")
-        if not isinstance(values, Mapping):
-            values = values if isinstance(values, list) else [values]
-            return key, sorted(values) if numeric(values) else values
-        known_keys(f"{where}.", values, ("low", "high"))
-        if not values:
-            raise SettingError(f"{where} is empty. Give a list of values, or {{low: …, high: …}}.")
-        knob = own if own and own.key == key else Knob(key, 1, 1, integer=all(type(v) is int for v in values.values()))
+    def held_fixed(self, scales: Scales) -> dict[str, Any]:
+        """Every key that is not tuned, with its value."""
+        axes = self.axes(scales)
+        single = {axis.key: axis.values[0] for axis in axes if isinstance(axis, Listed) and len(axis.values) == 1}
+        algo, tuned = self.at(single), {axis.key for axis in axes} - set(single)
+        plain = {key: value for key, value in getattr(algo, "__dict__", {}).items() if key[0] != "_" and key != "needs"}
+        keys = dict(flat(describe(plain) | describe(algo)))
+        return {f"algo.{key}": value for key, value in keys.items() if key and key not in tuned}
 
-        def end(value: Any) -> float:
-            if knob.integer:
-                return count(where, value, scales.n)
-            return scales.step(value, where) if isinstance(value, str) else real(where, value, strict=True)
 
-        low, high = end(values["low"]), end(values["high"])
-        if low >= high:
-            raise SettingError(f"{where} has low={low:g}, which is not below high={high:g}. Swap them.")
-        return replace(knob, low=low, high=high, limits=(min(knob.limits[0], low), max(knob.limits[1], high)))
+def _listed(key: str, values: Any) -> Listed:
+    values = list({repr(value): value for value in (values if isinstance(values, list) else [values])}.values())
+    return Listed(key, sorted(set(values)) if numeric(values) else values)
+
+
+def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scales: Scales) -> Knob:
+    known_keys(f"{where}.", ends, ("low", "high"))
+    if len(ends) < 2:
+        raise SettingError(f"{where} has only one end. Give {{low: …, high: …}}.")
+    per_gram = isinstance(own, PerGram) and all(str(end).endswith("gram") for end in ends.values())
+    is_whole = own.integer if own else all(type(end) is int for end in ends.values())
+    knob = own if own and (type(own)._given is Knob._given or per_gram) else Knob(key, 1, 1, integer=is_whole)
+
+    def end(value: Any) -> float:
+        if knob.integer:
+            return count(where, value, scales.n)
+        if per_gram:
+            return parse_step(where, value)[0]
+        return scales.step(value, where) if isinstance(value, str) else real(where, value, strict=True)
+
+    low, high = end(ends["low"]), end(ends["high"])
+    if low >= high:
+        raise SettingError(f"{where} has low={low:g}, which is not below high={high:g}. Swap them.")
+    return replace(knob, low=low, high=high, limits=(min(knob.limits[0], low), max(knob.limits[1], high)))
 
 
 def numeric(values: Sequence[Any]) -> bool:

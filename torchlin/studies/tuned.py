@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 from torchlin.folder import describe
-from torchlin.report.tables import name
+from torchlin.report.tables import held_fixed, name
 from torchlin.runner.spec import Spec
-from torchlin.settings import SettingError, known_keys, whole
+from torchlin.settings import SettingError, choice, known_keys, whole
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
-from torchlin.studies.rows import SettingRow
+from torchlin.studies.rows import SettingRow, best_of, warnings_of
 from torchlin.studies.space import SearchSpace
 from torchlin.studies.tuning import shared_evaluator, tune
 
@@ -18,10 +18,12 @@ from torchlin.studies.tuning import shared_evaluator, tune
 @dataclass(frozen=True, kw_only=True)
 class Tuned(Experiment):
     algos: Sequence[str] = ("gd", "ridge", "sgd")
+    tune: str = "best"
     tune_trials: int | None = None
     set: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     grid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     jobs: int = 1
+    tunings: ClassVar[tuple[str, ...]] = ("best", "free")
     instead: ClassVar = {"algo": "Use study.algos=[...] and +study.set.<algo>.<key>=", "n": "Use study.n=[...]"}
 
     def _spaces(self, makers: Mapping[str, Maker]) -> list[SearchSpace]:
@@ -32,7 +34,8 @@ class Tuned(Experiment):
             for algo, settings in keys.items():
                 if not isinstance(settings, Mapping):
                     raise SettingError(f"study.{group}.{algo} names no key. Write +study.{group}.{algo}.<key>=…")
-        return [SearchSpace(a, make, self.set.get(a, {}), self.grid.get(a, {})) for a, make in makers.items()]
+        free = choice("study.tune", self.tune, self.tunings) == "free"
+        return [SearchSpace(a, make, self.set.get(a, {}), self.grid.get(a, {}), free) for a, make in makers.items()]
 
     def _tuning_trials(self, spec: Spec) -> int:
         given = self.tune_trials
@@ -40,7 +43,18 @@ class Tuned(Experiment):
 
     def _units(self, spec: Spec, spaces: Sequence[SearchSpace]) -> dict[str, Unit]:
         evaluator, problem = shared_evaluator(spec, spaces, self._tuning_trials(spec)), name(describe(spec.problem))
-        return {f"{s.name} at n={spec.n}": Unit(partial(tune, evaluator, s, problem), SettingRow) for s in spaces}
+        return {
+            f"{space.name} at n={spec.n}": Unit(
+                partial(tune, evaluator, space, problem), SettingRow, {"fixed": space.held_fixed(spec.scales())}
+            )
+            for space in spaces
+        }
+
+    def _warnings(self, rows: Rows) -> list[str]:
+        return [warning for unit in rows.values() for warning in warnings_of(unit, self.tune == "free")]
+
+    def _held_fixed(self, rows: Rows) -> list[str]:
+        return held_fixed((best.algo, best.fixed) for best in map(best_of, rows.values()))
 
     def _introduction(self, spec: Spec, rows: Rows) -> str:
         firsts: list[SettingRow] = [unit[0] for unit in rows.values()]

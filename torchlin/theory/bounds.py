@@ -220,3 +220,6 @@ def sgd_upper(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Ter
 def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Terms:
     """Proposition 2.2: (‖Π(I − η_sΣ)w*‖²_Σ + σ²D/N)/c₁."""
     return _sgd(at, t, lr, log_base, lower=True)
+
+
+NAMES = ("gd_upper_ridge_type", "gd_lower", "gd_upper_sgd_type", "ridge_upper", "ridge_lower", "sgd_upper", "sgd_lower")

@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from torchlin.forms.contours import Complex
-from torchlin.problems.spectrum import Array, Bands
+from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings import SettingError
 
 
@@ -33,6 +33,22 @@ def _of_negative_penalty(bands: Bands, n: float, z: float) -> float:
             f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
         )
     return scipy.optimize.brentq(lambda kappa: penalty(kappa) - z, edge, ceiling, xtol=1e-300, maxiter=2000)
+
+
+def top_eigenvalue(spectrum: Spectrum, n: int) -> float:
+    """The predicted ‖XXᵀ‖/n.
+
+    Among the other coordinates, an eigenvalue s of Σ shows in the sample at μ(s) = −z(−s). That holds down to the s
+    where μ is least, which is the edge of their own spectrum.
+    """
+    top, others = float(spectrum.eigenvalue(1)), spectrum.bands(1)
+    share, lam = others.multiplicity * others.eigenvalue / n / top, others.eigenvalue / top
+
+    def shown(log_gap: float) -> float:
+        return (1 + np.exp(log_gap)) * (1 + share @ (1 / (1 - lam + np.exp(log_gap))))
+
+    highest = np.log(2 + 2 * abs(share).sum())
+    return top * float(scipy.optimize.minimize_scalar(shown, bounds=(-60, highest), method="bounded").fun)
 
 
 def _newton(bands: Bands, n: float, kappa: Complex, z: Complex) -> Complex:

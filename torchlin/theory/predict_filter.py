@@ -18,7 +18,7 @@ from torchlin.caveats import Caveat, Kind
 from torchlin.forms.contours import Poles
 from torchlin.forms.filters import SHORT, Descent, RationalFilter, Tikhonov
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
-from torchlin.settings import SettingError, brief
+from torchlin.settings import SettingError
 from torchlin.theory import finite_size
 from torchlin.theory import kappa as kappas
 from torchlin.theory.pairs import band_sum, quadratic_form
@@ -26,6 +26,17 @@ from torchlin.theory.prediction import ROUNDING, Prediction
 
 MAX_SHIFT = 0.1  # How much of the risk the term of order 1/n may be, before the next one is in doubt.
 _LARGE_N = 1e9  # Beyond, that term is below 1e-5 of any risk that is above rounding, and is left out.
+_NEAR_D = Caveat(
+    Kind.APPROXIMATION, "The prediction may be off by more than 3%: n is small, or near d. Use method=exact."
+)
+_OSCILLATES = Caveat(
+    Kind.APPROXIMATION, "The prediction is unreliable while so large a step oscillates. Use method=exact."
+)
+_FLUCTUATES = Caveat(
+    Kind.APPROXIMATION,
+    "The prediction may be off by more than 5% at {steps}: at this n, the risk turns on how the sample's eigenvalues "
+    "fluctuate. Use method=exact, or a larger n.",
+)
 
 
 class _Risk(NamedTuple):
@@ -114,17 +125,7 @@ def predict(form: RationalFilter, spectrum: Spectrum, n: int, t: Array) -> Predi
     risk = bias + variance
     has_no_cancellation = isinstance(form, Tikhonov) and spectrum.noise_var > 0
     lost = risk < np.maximum(0 if has_no_cancellation else 1e-30 * spectrum.signal, 100 * rounding)
-    doubts = []
-    if freedom.min() < 35:  # Near n = d, the expansion is in 1/freedom, not 1/n.
-        doubts.append("The prediction may be off by more than 3%: n is small, or near d. Use method=exact.")
-    if _overshoot(form, spectrum, n) > 1:
-        doubts.append("The prediction is unreliable while so large a step oscillates. Use method=exact.")
-    if len(shaky := t[in_doubt & ~lost]):
-        where = f"step {brief(shaky[0])}" if len(shaky) == 1 else f"steps {brief(shaky[0])} to {brief(shaky[-1])}"
-        doubts.append(
-            f"The prediction may be off by more than 5% at {where}: at this n, the risk turns on how the sample's "
-            "eigenvalues fluctuate. Use method=exact, or a larger n."
-        )
-    return Prediction(
-        bias, variance, [Caveat(Kind.APPROXIMATION, text) for text in doubts] + [ROUNDING] * bool(lost.any())
-    )
+    oscillates = np.full(len(t), _overshoot(form, spectrum, n) > 1)
+    # Near n = d, the expansion is in 1/freedom, not 1/n.
+    doubts = {_NEAR_D: freedom < 35, _OSCILLATES: oscillates, _FLUCTUATES: in_doubt & ~lost, ROUNDING: lost}
+    return Prediction(bias, variance, doubts)

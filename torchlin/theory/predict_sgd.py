@@ -68,4 +68,4 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
 
 def _curve(risks: dict[int, Array], steps: Sequence[int], caveats: list[Caveat]) -> Prediction:
     bias, variance = np.maximum([risks.get(step, np.full(2, np.inf)) for step in steps], 0).T
-    return Prediction(bias, variance, caveats)
+    return Prediction(bias, variance, {caveat: np.ones(len(steps), dtype=bool) for caveat in caveats})

@@ -1,9 +1,13 @@
 """What a predictor returns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from torchlin.caveats import Caveat, Kind
 from torchlin.problems.spectrum import Array
+from torchlin.settings import brief
 
 ROUNDING = Caveat(Kind.ROUNDING, "The predicted risk is so small that it may be rounding error.")
 
@@ -13,8 +17,22 @@ class Prediction(NamedTuple):
 
     bias: Array
     variance: Array
-    caveats: list[Caveat]
+    doubts: dict[Caveat, np.ndarray]  # Whether each concerns each step. Its text may have {steps}, to name them.
 
     @property
     def risk(self) -> Array:
         return self.bias + self.variance
+
+    def at(self, column: int) -> "Prediction":
+        doubts = {caveat: where[[column]] for caveat, where in self.doubts.items()}
+        return Prediction(self.bias[[column]], self.variance[[column]], doubts)
+
+    def caveats(self, steps: Sequence[int]) -> list[Caveat]:
+        found = []
+        for (kind, text), where in self.doubts.items():
+            if where.any():
+                first, last = (brief(steps[column]) for column in np.flatnonzero(where)[[0, -1]])
+                found.append(
+                    Caveat(kind, text.format(steps=f"step {first}" if first == last else f"steps {first} to {last}"))
+                )
+        return found

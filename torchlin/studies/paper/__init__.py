@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from torchlin.report.content import Control, Report, Section, Trace
-from torchlin.report.tables import aligned
+from torchlin.report.content import Control, Printed, Report, Section, Trace
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, choice
 from torchlin.studies.experiment import Experiment, Maker, Row, Rows, Unit
@@ -39,6 +38,9 @@ _INTRODUCTION = (
     "because only that takes the step down to η/n; with base e, Proposition 2.2 and Corollary 5.3 fail. Each claim has "
     "a control, a near but false twin that the same rule should contradict. A verdict is evidence on these problems, "
     "not a proof."
+)
+_HELD_FIXED = (
+    "Held fixed, unless a section says otherwise: GD's step at 0.5/trace, and SGD's schedule, with log_base=2."
 )
 
 
@@ -111,10 +113,10 @@ class Paper(Experiment):
             figures = {name: found.panels}
             sections.append(Section(name, *texts, control, figures=figures, table=found.table, command=command))
         lines = [[s.title, s.verdict or "measured", s.control.verdict if s.control else ""] for s in sections]
-        text = aligned([["", "the claim", "its false twin"], *lines])
+        printed = Printed([], [[["", "the claim", "its false twin"], *lines]], [_HELD_FIXED])
         summary = {"claims": claims, OPEN: {s.id: s.finding for s in sections if not s.verdict}}
         blind = [s.title for s in sections if s.control and s.control.verdict != CONTRADICTED]
         warnings = [
             f"{title}: the rule does not contradict the false twin, so its verdict means little." for title in blind
         ]
-        return Report("The paper, checked", _INTRODUCTION, sections, summary, text, warnings)
+        return Report("The paper, checked", _INTRODUCTION, sections, summary, printed, warnings)
