@@ -20,11 +20,13 @@ def halving(lr, n):
     return [lr / 2 ** math.floor(s / (n / math.log(n))) for s in range(1, n + 1)]
 
 
-def sgd(X, Y, batches, rates, average=0):
+def sgd(X, Y, batches, rates, average=0, momentum=0, nesterov=False):
     """The estimates at steps 0, 1, … for labels Y (n, k), with the last `average` iterates averaged."""
-    iterates = [np.zeros((X.shape[1], Y.shape[1]))]
+    iterates, buffer = [np.zeros((X.shape[1], Y.shape[1]))], 0
     for rows, lr in zip(batches, rates, strict=True):
-        iterates.append(iterates[-1] - lr * X[rows].T @ (X[rows] @ iterates[-1] - Y[rows]) / len(rows))
+        gradient = X[rows].T @ (X[rows] @ iterates[-1] - Y[rows]) / len(rows)
+        buffer = momentum * buffer + gradient
+        iterates.append(iterates[-1] - lr * (gradient + momentum * buffer if nesterov else buffer))
     first = len(iterates) - average
     return [w if t < first else np.mean(iterates[first : t + 1], axis=0) for t, w in enumerate(iterates)]
 

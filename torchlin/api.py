@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from torchlin.algorithms.plan import Algorithm
 from torchlin.config import build_group, changed, name_of, preset
-from torchlin.folder import describe
+from torchlin.folder import describe, flat
 from torchlin.problems.spectrum import Problem
 from torchlin.record.run import record
 from torchlin.record.study import conduct
-from torchlin.report.tables import name as description
+from torchlin.report.tables import keys_text
 from torchlin.results import Result, Study
 from torchlin.runner.job import Job
 from torchlin.runner.overlay import Overlay
@@ -82,15 +84,17 @@ def run(
 
 
 def _labelled(algos: Any) -> dict[str, Algorithm]:
-    """An object goes by its built-in's name or its class's, and with its settings if there are two such."""
+    """An object goes by its built-in's name or its class's, and by the keys in which it differs from a namesake."""
     if isinstance(algos, Mapping):
         return {str(label): _named("algo", algo) for label, algo in algos.items()}
     given = list(algos) if isinstance(algos, list | tuple) else [algos]
     objects = [_named("algo", algo) for algo in given]
     names = [a if isinstance(a, str) else name_of("algo", describe(a)) or type(a).__name__ for a in given]
-    labels = [
-        description(describe(a)) if names.count(name) > 1 else name for name, a in zip(names, objects, strict=True)
-    ]
+    keys, labels = [dict(flat(describe(algo))) for algo in objects], []
+    for name, own in zip(names, keys, strict=True):
+        namesakes = [other for each, other in zip(names, keys, strict=True) if each == name]
+        differing = {key: value for key, value in own.items() if any(other.get(key) != value for other in namesakes)}
+        labels.append(f"{name} ({keys_text(differing)})" if differing else name)
     if len(set(labels)) < len(labels):
         raise SettingError(
             f"algos has {max(labels, key=labels.count)} twice. Give a dictionary from labels to algorithms."
@@ -118,6 +122,8 @@ def _study(name: str, problem: Problem | str, keys: dict[str, Any]) -> Study:
                 f"Two different algorithms are called {clash[0]}. Give dictionaries from labels to algorithms."
             )
         algos, own[key] = algos | labelled, list(labelled)
+    if isinstance(own.get("n"), np.ndarray):  # Such as a logspace.
+        own["n"] = np.rint(own["n"])
     node |= _as_lists(own)
     experiment = locate("study", node["_target_"])(**{key: value for key, value in node.items() if key != "_target_"})
     out = keys.pop("out", None)

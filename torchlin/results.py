@@ -114,8 +114,12 @@ def by_algorithm(run: Mapping[Any, Any]) -> list[dict[Any, Any]]:
         best = {
             key.removeprefix(f"best.{algo}."): value for key, value in run.items() if key not in own and pd.notna(value)
         }
-        wanted = [key for key in best if key in ("n", "risk", "risk_se") or key.startswith(("setting.", "fixed."))]
-        lines.append(own | {"algo": algo, "tuned": True} | {key: best[key] for key in wanted})
+        wanted = [
+            key for key in best if key in ("n", "risk", "risk_se", "edge") or key.startswith(("setting.", "fixed."))
+        ]
+        lines.append(
+            own | {"algo": algo, "tuned": True, "best_risk": best["risk"]} | {key: best[key] for key in wanted}
+        )
     return lines or [own]
 
 

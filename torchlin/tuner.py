@@ -172,7 +172,8 @@ def minimise_jointly(
     for turn in range(4 * len(others)):
         before, index = value(best), turn % len(others)
         _JointSearch(along(index, best), others[index]).run(plateau=FLAT)
-        best = list(tried)[least([value(at) for at in tried])]
+        lowest = min(map(value, tried))
+        best = next(at for at in tried if value(at) <= lowest + FLAT * abs(lowest))  # Later ones tend to cost more.
         settled = 1 if value(best) < before * (1 - TOLERANCE / 2) else settled + 1
         if settled == len(others):
             break

@@ -5,5 +5,7 @@ order: reshuffle # fixed, replacement, or your module.function
 schedule: restart # paper, restart, constant, linear, cosine, inverse_epoch, or your module.function
 batch_size: 1 # a number, or a multiple of n
 average_last: 0.0 # the share of final iterates to average
+momentum: 0.0 # as in torch.optim.SGD
+nesterov: false
 log_base: e # or 2: of the log n in the schedules paper and restart
 block: null # take this many steps at once by a triangular solve, without autograd

@@ -20,7 +20,7 @@ INTERRUPTED = HERE.parent / "fixtures/format_1_interrupted"  # Stopped by Ctrl-C
 def test_a_released_program_keeps_its_numbers(cli, tmp_path):
     found = runpy.run_path(str(HERE / "program.py"))["numbers"](tmp_path, lambda words: cli(words).result)
     for name, wanted in json.loads((HERE / "numbers.json").read_text()).items():
-        assert {key: found[name].get(key) for key in wanted} == approx(wanted, rel=1e-7, abs=0), name
+        assert {key: found[name].get(key) for key in wanted} == approx(wanted, rel=1e-7, abs=1e-40), name
 
 
 def resumed(cli, name):

@@ -88,8 +88,9 @@ class Halved(Plain):
 def test_an_object_that_is_no_dataclass_is_rebuilt_or_refused():
     table = Table([1, 0.01], [1, 0], [1, 50])
     best = torchlin.compare([Plain(), Ridge(), GD(lr=0.1), GD(lr=0.2)], table, n=100, method="predict").best
-    assert best["algo"].tolist() == ["Plain", "ridge", "GD(lr=0.1, steps=8n)", "GD(lr=0.2, steps=8n)"]
+    assert best["algo"].tolist() == ["Plain", "ridge", "gd (lr=0.1)", "gd (lr=0.2)"]
     assert best["risk"][0] == best["risk"][1]
+    assert torchlin.compare([Plain()], table, n=100, method="predict").summary["best"]["Plain"]["fixed"] == {}
     with pytest.raises(SettingError, match="Make its class a dataclass"):
         torchlin.compare([Halved()], table)
 

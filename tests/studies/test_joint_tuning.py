@@ -120,4 +120,29 @@ def test_a_range_that_the_method_ends_is_said_to():
 
     study = torchlin.compare([Limited(steps=1)], "power_law", n=1000, method="predict")
     assert study.summary["best"]["Limited"]["edge"] == "upper reach"
-    assert "The range ended there, because the next was refused: No more than five." in study.summary["warnings"][-1]
+    assert "ended before 6, which was refused: No more than five." in study.summary["warnings"][-1]
+
+
+def test_a_range_that_ends_far_from_the_best_is_said_to_as_well():
+    study = torchlin.compare(["gd"], "power_law", n=100, method="predict", tune="free")
+    assert any("The range of algo.lr ended before 1." in warning for warning in study.summary["warnings"])
+
+
+def test_steps_with_units_keep_them_and_have_edges():
+    keys = {"n": 16, "trials": 2, "set": {"gd": {"steps": 1}}}
+    grid = {"gd": {"lr": {"low": "0.1/gram", "high": "0.3/gram"}}, "sgd": {"lr": ["0.04/trace", "0.01/trace"]}}
+    best = torchlin.compare(["gd", "sgd"], PowerLaw(r=2), grid=grid, **keys).summary["best"]
+    assert (best["gd"]["setting"], best["gd"]["edge"]) == ({"algo.lr": "0.3/gram"}, "upper limit")
+    assert (best["sgd"]["setting"], best["sgd"]["edge"]) == ({"algo.lr": "0.04/trace"}, "upper edge")
+
+
+def test_a_setting_that_does_not_carry_over_to_the_reported_trials_is_flagged(tmp_path, undrawn):
+    study = torchlin.compare(["sgd"], PowerLaw(r=1, noise_var=1e-3), n=64, seed=1, tune="free", out=tmp_path)
+    assert study.best["risk"][0] > 1.5 * study.results["risk"].min()
+    assert "Raise study.tune\\_trials" in (tmp_path / "table.tex").read_text()
+
+
+def test_a_sweep_does_not_call_fixed_what_some_of_its_jobs_tuned(cli):
+    outcome = cli("-m study=compare problem=power_law n=8 trials=2 study.algos=[gd,sgd] study.tune=best,free")
+    table = outcome.out.split("job  status")[1]
+    assert "Held fixed in gd: lr=(varies)." in table and "(upper limit)" in table and "With warnings" in table

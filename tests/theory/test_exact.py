@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import literal
 import numpy as np
 import pytest
@@ -36,6 +38,7 @@ def test_filters(exported, n, d):
     check(Ridge(penalty=-1e-4), lambda X: [literal.ridge_matrix(X, -1e-4)])
     check(OLS(), lambda X: [np.linalg.pinv(X)])
     check(PCR(components=4), pcr)
+    check(PCR(threshold=0.05), lambda X: [np.linalg.pinv(X, rcond=(0.05 * n) ** 0.5 / np.linalg.norm(X, 2))])
     check(GradientFlow(time=7.5), lambda X: [np.linalg.pinv(X) @ (np.eye(n) - expm(-7.5 * X @ X.T / n))])
     check(SpectralFilter(gain=lambda mu, z: 1 / (mu + 2 * z), penalty=0.1), lambda X: [literal.ridge_matrix(X, 0.2)])
 
@@ -51,16 +54,23 @@ def backward(n, epoch, rng):
 
 @pytest.mark.parametrize(("n", "d"), [(70, 90), (200, 3)])
 def test_sgd(exported, n, d):
-    def check(algo, batches, rates, average=0):
-        result, (sample,) = exported(algo, PowerLaw(d=d), n=n, method="exact")
-        assert_equals_literal(result, sample, literal.sgd(sample["X"], np.eye(n), batches, rates, average))
+    def check(algo, batches, rates, average=0, **keys):
+        result, (sample,) = exported(algo := replace(algo, **keys), PowerLaw(d=d), n=n, method="exact")
+        assert_equals_literal(result, sample, literal.sgd(sample["X"], np.eye(n), batches, rates, average, **keys))
+        study = torchlin.compare(
+            {"a": algo}, PowerLaw(d=d), n=n, trials=1, data={"mode": "dense"}, set={"a": {"lr": algo.lr}}
+        )
+        assert study.best["risk"][0] == approx(result.summary["risk"]["final"], rel=1e-9)  # It follows no curve.
 
     rows = np.arange(n)[:, None]
     check(SGD(lr=0.15), rows, literal.halving(0.15, n))
     check(TailSGD(lr=0.15), rows, [0.15] * n, n // 2)
     batches = [backward(n, epoch, None)[start : start + 3] for epoch in range(2) for start in range(0, n, 3)]
     algo = MultiEpochSGD(lr=0.2, epochs=2, order=backward, batch_size=3, schedule="linear", average_last=0.75)
-    check(algo, batches, 0.2 * (1 - np.arange(len(batches)) / len(batches)), -(-3 * len(batches) // 4))
+    rates, averaged = 0.2 * (1 - np.arange(len(batches)) / len(batches)), -(-3 * len(batches) // 4)
+    check(algo, batches, rates, averaged)
+    check(algo, batches, rates, averaged, momentum=0.6, nesterov=True)
+    check(TailSGD(lr=0.02, average_last=0), rows, [0.02] * n, momentum=0.9)
 
 
 @pytest.mark.parametrize("mode", ["dense", "streamed", "reduced"])
@@ -70,6 +80,9 @@ def test_sgd(exported, n, d):
         GD(),
         SGD(),
         TailSGD(),
+        TailSGD(lr=0.02, momentum=0.9, nesterov=True),
+        MultiEpochSGD(lr=0.05, epochs=3, momentum=0.7, batch_size=3, block=4),
+        MultiEpochSGD(lr=0.05, epochs=3, momentum=0.7, batch_size=3),
         *(MultiEpochSGD(epochs=3, order=order) for order in ("reshuffle", "fixed", "replacement")),
     ],
 )

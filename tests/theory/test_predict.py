@@ -13,7 +13,6 @@ from torchlin import SettingError
 from torchlin.algorithms import GD, OLS, SGD, GradientFlow, MultiEpochSGD, Ridge
 from torchlin.forms.filters import Descent, decay
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
-from torchlin.theory import predict_sgd
 
 MILD = Spike(alpha=0.25, noise_var=0)
 
@@ -21,7 +20,7 @@ MILD = Spike(alpha=0.25, noise_var=0)
 @pytest.fixture
 def equivalent_alone(monkeypatch):
     """The reference values are of the deterministic equivalent, without the term of order 1/n."""
-    monkeypatch.setattr("torchlin.theory.predict_filter._LARGE_N", 0)
+    monkeypatch.setattr("torchlin.theory.predict_filter.LARGE_N", 0)
 
 
 def predicted(algo, problem, n, **keys):
@@ -193,7 +192,6 @@ def test_predictions_are_finite_and_not_negative(rows, noise_var, digits, algo):
     ("algo", "problem", "n", "warning"),
     [
         (OLS(), Isotropic(), 110, "near d"),
-        (GD(lr=1.3), PowerLaw(), 1000, "oscillates"),
         (GD(steps=1e12), PowerLaw(r=2), 1e40, "rounding error"),
         (GD(), Isotropic(d=3, noise_var=0), 1000, "rounding error"),
         (SGD(), Isotropic(d=3, noise_var=0), 1e5, "rounding error"),
@@ -208,10 +206,13 @@ def test_unreliable_predictions_warn(algo, problem, n, warning):
     ("algo", "n", "cause"),
     [
         (GD(lr=5), 100, "can't see divergence"),
-        ("multi_epoch_sgd", 100, "only one pass"),
-        ("pcr", 100, "Use method=exact"),
+        (MultiEpochSGD(momentum=0.5), 100, "for one pass only"),
+        (MultiEpochSGD(order=lambda n, epoch, rng: np.arange(n)), 100, "order of your own"),
+        (MultiEpochSGD(epochs=257), 100, "at most 256 epochs"),
+        (MultiEpochSGD(lr="3/trace"), 1e6, "unstable step"),
+        (MultiEpochSGD(epochs=1, lr="3/trace", schedule="linear"), 1e6, "unstable step"),
         (OLS(), 100, "infinite"),
-        (MultiEpochSGD(epochs=1, schedule="cosine"), predict_sgd.MAX_LOOP + 1, "only up to"),
+        (MultiEpochSGD(epochs=1, schedule=lambda step, *_: 1 + step % 2), 1e9, "changes too often"),
     ],
 )
 def test_what_cannot_be_predicted_is_refused(algo, n, cause):
@@ -231,3 +232,25 @@ def test_underflow_is_refused_rather_than_taken_for_a_smaller_d(equivalent_alone
 @pytest.mark.parametrize("digits", [18, 20, 30])
 def test_negative_ridge_at_huge_n(digits):
     assert predicted(Ridge(penalty=-0.1 / 10**digits), Isotropic(d="auto"), 10**digits)["final"] == approx(1)
+
+
+@pytest.mark.parametrize("problem", [Spike(), PowerLaw(), Isotropic(), Isotropic(d=1), Isotropic(d=2)])
+def test_the_predicted_top_eigenvalue_is_the_samples_mean(problem):
+    sampled = torchlin.data.draw(problem.at(128), 128, "auto", trials=range(100)).extremes()[:, 1]
+    bound = {"gram": lambda at, t: 1 / at.lr}
+    found = torchlin.run(GD(lr="1/gram", steps=0), problem, n=128, method="predict", overlay=bound)
+    assert found.summary["bounds"]["gram"]["value"] == approx(sampled.mean(), rel=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:The prediction may be off by more than 5% at step")
+@pytest.mark.parametrize("steps", [3, 40, 101])
+def test_gd_that_oscillates(steps):
+    algo, problem = GD(lr="1.6/gram", steps=steps), Isotropic(d=60)
+    exact = torchlin.run(algo, problem, n=256, trials=64, method="exact", log={"all_until": 0}).summary["risk"]
+    assert predicted(algo, problem, 256)["final"] == approx(exact["final"], rel=0.03)
+
+
+def test_a_step_that_adapts_to_an_outlier_warns():
+    """It undoes the outlier's fluctuation, and the sampled risk is 0.007 where this predicts 0.012."""
+    with pytest.warns(UserWarning, match="at step 1"):
+        predicted(GD(lr="1.58/gram", steps=1), Spike(), 256)

@@ -113,8 +113,11 @@ class Torch:
         limit = max(int(min(16 * epochs, self._last_step() / per_epoch)), 1)
         return Knob("epochs", 1, min(epochs, limit), (1, limit), integer=True, path=per_epoch == 1)
 
+    @property
+    def _implied(self) -> dict[str, Any]:
+        """The step, also where it is the optimizer's default."""
+        lr = getattr(inspect.signature(self.optimizer).parameters.get("lr"), "default", None)
+        return {"optimizer.lr": lr} if isinstance(lr, str | float | int) else {}
+
     def _free_knobs(self, scales: Scales) -> list[Knob]:
-        if not (parameter := inspect.signature(self.optimizer).parameters.get("lr")):
-            return []
-        lr = scales.step(parameter.default if isinstance(parameter.default, str | float | int) else "0.5/trace")
-        return [Knob("optimizer.lr", lr / 30, lr * 30)]
+        return [Knob(key, scales.step(lr) / 30, scales.step(lr) * 30) for key, lr in self._implied.items()]

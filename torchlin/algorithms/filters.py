@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from torchlin.algorithms.plan import Plan, Scales
-from torchlin.forms.filters import Filter, Flow, TopComponents
+from torchlin.forms.filters import Filter, Flow, Threshold, TopComponents
 from torchlin.modes import Needs
 from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError, function, real, whole
@@ -22,21 +22,43 @@ Gain = Callable[["Tensor", float], "Tensor"]
 
 @dataclass(frozen=True, kw_only=True)
 class PCR:
-    """Least squares on the sample's top principal components. Step k of its curve uses k of them."""
+    """Least squares on the sample's top principal components. Step k of its curve uses k of them.
+
+    With a `threshold`, it uses those whose eigenvalues of XXᵀ/n are above that instead.
+    """
 
     components: int = 10
+    threshold: float | None = None
     needs: ClassVar[Needs] = "span"
 
     def __post_init__(self) -> None:
         whole("algo.components", self.components, low=0)
+        if self.threshold is not None:
+            real("algo.threshold", self.threshold)
+            if self.components != PCR.components:
+                raise SettingError("algo.components would be ignored, since algo.threshold is given. Keep one.")
 
     def plan(self, scales: Scales) -> Plan:
+        if self.threshold is not None:
+            return Plan(form=Threshold(float(self.threshold)), regularisation=float(self.threshold))
         k = int(min(whole("algo.components", self.components, low=0), scales.n, scales.d))  # There are no more.
         return Plan(form=TopComponents(k), regularisation=scales.eigenvalue(k) if k else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
-        rank = min(scales.n, scales.d)
-        return Knob("components", 1, rank, (1, rank), integer=True, path=True)
+        if not scales._spectrum or (
+            self.threshold is None and not (scales._predicts and self.components == PCR.components)
+        ):
+            rank = min(scales.n, scales.d)
+            return Knob("components", 1, rank, (1, rank), integer=True, path=True)
+        # The risk is a staircase, so the first gaps between eigenvalues are tried in any case.
+        spectrum = scales._spectrum
+        k = spectrum.edges[1:25]
+        gaps = (spectrum.eigenvalue(k) + spectrum.next_eigenvalue(k)) / 2 + spectrum.tail_trace(k) / float(scales.n)
+        return Knob("threshold", scales.trace / (4 * scales.n), 2 * scales.trace, also=gaps[gaps > 1e-200].tolist())
+
+    @property
+    def _unused(self) -> tuple[str, ...]:
+        return ("threshold",) if self.threshold is None else ("components",)
 
 
 @dataclass(frozen=True, kw_only=True)

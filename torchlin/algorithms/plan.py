@@ -11,6 +11,7 @@ from torchlin.forms.batches import Batches
 from torchlin.forms.filters import Filter
 from torchlin.forms.visits import Visits
 from torchlin.modes import Needs
+from torchlin.problems.spectrum import Spectrum
 from torchlin.settings import SettingError, locate, real
 from torchlin.theory.bounds import Bound
 from torchlin.tuner import Knob
@@ -30,6 +31,8 @@ class Scales:
     trace: float
     eigenvalue: Callable[[int], float]  # λᵢ of Σ
     _extremes: tuple[float, float]
+    _spectrum: Spectrum | None = None  # For the built-in knobs. An algorithm must not see its energies.
+    _predicts: bool = False
     _read: set[str] = field(default_factory=set)
     _closed: bool = False
 

@@ -11,7 +11,7 @@ from torchlin.forms.batches import ORDERS, Batches, Order
 from torchlin.forms.schedules import SCHEDULES, Halving, LogBase, Schedule, Shape, Stepwise, check_log_base, logarithm
 from torchlin.forms.visits import Visits
 from torchlin.modes import Needs
-from torchlin.settings import SettingError, count, function, real, settle, whole
+from torchlin.settings import SettingError, count, flag, function, real, settle, whole
 from torchlin.theory import bounds
 from torchlin.tuner import Knob
 
@@ -21,6 +21,13 @@ def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> B
     if size > n:
         raise SettingError(f"algo.batch_size={batch_size} is larger than n={n}. Give at most n.")
     return Batches(n, size, whole("algo.epochs", epochs, low=0), function("algo.order", order, ORDERS))
+
+
+class _Momentum(Knob):
+    """Its grid is of 1/(1 − momentum), the steps that a gradient is remembered for."""
+
+    def _given(self, value: float) -> float:
+        return round(1 - 1 / max(value, 1), 3 + int(math.log10(max(value, 1))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,19 +78,27 @@ class SGD(_Stochastic):
 
 @dataclass(frozen=True, kw_only=True)
 class MultiEpochSGD(_Stochastic):
-    """SGD over a stored sample. The estimate is the mean of the last `average_last` share of the iterates."""
+    """SGD over a stored sample. The estimate is the mean of the last `average_last` share of the iterates.
+
+    `momentum` and `nesterov` are those of torch.optim.SGD.
+    """
 
     epochs: int = 5
     order: str | Order = "reshuffle"
     schedule: str | Shape = "restart"
     batch_size: int | str = 1
     average_last: float = 0.0
+    momentum: float = 0.0
+    nesterov: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._batches(10**100)
         function("algo.schedule", self.schedule, SCHEDULES)
         real("algo.average_last", self.average_last, high=1)
+        flag("algo.nesterov", self.nesterov)
+        if real("algo.momentum", self.momentum, high=1) == 1:
+            raise SettingError("algo.momentum=1 never forgets a gradient. Give a number below 1.")
 
     def _batches(self, n: int) -> Batches:
         return batches(n, self.batch_size, self.epochs, self.order)
@@ -103,17 +118,20 @@ class MultiEpochSGD(_Stochastic):
         total = rows.steps
         averaged = math.ceil(Fraction(str(self.average_last)) * total)
         after = total - averaged if averaged else None
-        form = Visits(rows, lr, self._schedule(rows), after)
+        momentum, nesterov = float(self.momentum), self.nesterov and self.momentum > 0
+        form = Visits(rows, lr, self._schedule(rows), after, momentum, nesterov)
+        optimizer = Deferred("torch.optim.SGD", {"lr": lr, "momentum": momentum, "nesterov": nesterov})
         scheduler = Deferred("torch.optim.lr_scheduler.LambdaLR", {"lr_lambda": lambda done: form.factor(done + 1)})
-        loop = Loop(Deferred("torch.optim.SGD", {"lr": lr}), rows, scheduler, after, lanes=True, block=self._block())
+        loop = Loop(optimizer, rows, scheduler, after, lanes=True, block=self._block())
         # The steps' sum, by the midpoint rule if there are many.
-        points = min(total, 4096)
+        points = min(total, 4096 if isinstance(form.schedule, Stepwise) or rows.epochs > 256 else 0)
         time = sum(form.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
-        return Plan(loop, form, regularisation=1 / time if time else math.inf)
+        time = time if points or not total else float(form.step_sums([total])[0])
+        return Plan(loop, form, regularisation=(1 - momentum) / time if time else math.inf)
 
     def _free_knobs(self, scales: Scales) -> list[Knob]:
         epochs = Knob("epochs", 1, 16, (1, 64), integer=True)
-        return [self._free_step(scales, self._batches(scales.n).size), epochs]
+        return [self._free_step(scales, self._batches(scales.n).size), epochs, _Momentum("momentum", 1, 10, (1, 1e12))]
 
 
 @dataclass(frozen=True, kw_only=True)

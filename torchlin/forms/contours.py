@@ -17,9 +17,9 @@ PRECISION = 5e-14  # Of both rules below, as measured in the tests.
 
 
 class Poles(NamedTuple):
-    """The upper half of a contour, in order from the real point `start`. The conjugates are implied."""
+    """Those in the upper half plane. The conjugates are implied, so a real pole has half its weight."""
 
-    start: Array  # (T,), or (1,) if every t has the same contour
+    start: Array  # The penalty that is like the filter: (T,), or (1,) if every t has the same poles
     z: Complex  # (T or 1, M)
     c: Complex  # (T, M)
     error: Array  # Of the sum, relative to its largest z/(μ + z): (T,)
@@ -50,4 +50,11 @@ def _circle(radius: float = 1.08, nodes: int = 256) -> Contour:
     return Contour(radius - 1, point - 1, point / (nodes * (point - 1)))
 
 
-TALBOT, CIRCLE = _talbot(), _circle()
+def _through_spectrum(step: float = 0.25, nodes: int = 40) -> Contour:
+    """|z| = 1, which gives 1 for μ < 1 and 0 above. With the angle π·tanh(s), the nodes crowd to 1e-8 from z = −1."""
+    s = step * (np.arange(nodes) + 0.5)
+    weight = 1 / np.cosh(s) ** 2
+    return Contour(1.0, -np.exp(-2j * np.pi / (1 + np.exp(2 * s))), (weight / (2 * weight.sum())).astype(complex))
+
+
+TALBOT, CIRCLE, CUT = _talbot(), _circle(), _through_spectrum()

@@ -35,7 +35,7 @@ class Filter(ABC):
 
 
 class RationalFilter(Filter):
-    """A filter whose poles are known, so that its risk can be predicted."""
+    """A filter whose poles are known, and need not be fitted."""
 
     @abstractmethod
     def poles(self, t: Array) -> Poles:
@@ -116,3 +116,13 @@ class TopComponents(Filter):
 
     def gain(self, mu: Array, t: Array) -> Array:
         return (np.arange(len(mu)) < t) / mu
+
+
+@dataclass(frozen=True)
+class Threshold(Filter):
+    """Least squares on the μ above `threshold`."""
+
+    threshold: float
+
+    def gain(self, mu: Array, t: Array) -> Array:
+        return np.tile((mu > self.threshold) / mu, (len(t), 1))

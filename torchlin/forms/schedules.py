@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from torchlin.settings import SettingError
@@ -12,6 +12,9 @@ from torchlin.settings import SettingError
 LogBase = str | int  # "e" or 2
 Shape = Callable[[int, int, int], float]  # (step, total, per_epoch) -> factor
 Stage = tuple[int, float]  # (length, factor)
+
+_MAX_STRETCHES = 20_000
+_PLACES = (0, 97, 211, 383, 498, 641, 757, 883, 997)  # Of 997. They are uneven, so that no period can hide.
 
 
 def check_log_base(key: str, base: Any) -> LogBase:
@@ -95,16 +98,37 @@ class Stepwise:
     def stages(self) -> Iterator[Stage]:
         return ((sum(1 for _ in run), value) for value, run in groupby(map(self.factor, range(1, self.total + 1))))
 
+    def breaks(self, ratio: float, negligible: float) -> list[int]:
+        """The ends of stretches in which the factor stays within `ratio`, or sums to less than `negligible`.
+
+        They are found by bisection, on a few steps of each stretch, so a brief change between those is missed.
+        """
+        ends, top, bottom = [0], math.inf, 0.0
+        pending = list(pairwise(range(0, self.total + 1, self.per_epoch)))[::-1]
+        for _ in range(_MAX_STRETCHES):
+            if not pending:
+                return ends
+            start, stop = pending.pop()
+            values = [self.factor(start + 1 + (stop - start - 1) * place // 997) for place in _PLACES]
+            high, low = max(values), min(values)
+            if high > ratio * low and high * (stop - start) > negligible:
+                pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            elif max(top, high) <= ratio * min(bottom, low):
+                ends[-1], top, bottom = stop, max(top, high), min(bottom, low)
+            else:
+                ends, top, bottom = [*ends, stop], high, low
+        raise SettingError("algo.schedule changes too often for method=predict to follow. Lower n, or smooth it.")
+
 
 Schedule = Halving | Harmonic | Stepwise
 
 
 def linear(step: int, total: int, per_epoch: int) -> float:
-    return 1 - (step - 1) / total
+    return (total - step + 1) / total  # In integers, to keep its digits near the end.
 
 
 def cosine(step: int, total: int, per_epoch: int) -> float:
-    return (1 + math.cos(math.pi * (step - 1) / total)) / 2
+    return math.sin(math.pi / 2 * linear(step, total, per_epoch)) ** 2
 
 
 # From the epochs, the steps in one, and the base of the logarithm.

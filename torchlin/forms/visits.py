@@ -1,13 +1,23 @@
 """SGD: which rows each step visits, and with what step size."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from torchlin.forms.batches import Batches
-from torchlin.forms.schedules import Schedule
+from torchlin.forms.schedules import Schedule, Stepwise
+from torchlin.modes import MAX_LOOP_STEPS
 from torchlin.problems.spectrum import Array
+from torchlin.settings import SettingError
+
+
+def lengths(edges: Sequence[int]) -> Array:
+    """Subtracted as integers, since floats can't tell the last steps of 10⁴⁰ apart."""
+    return np.array([stop - start for start, stop in pairwise(edges)], dtype=float)
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,8 @@ class Visits:
     lr: float
     schedule: Schedule
     average_after: int | None = None  # The estimate is the mean of the iterates after this step.
+    momentum: float = 0.0  # As in torch: buffer ← momentum·buffer + gradient, and the step is along the buffer.
+    nesterov: bool = False  # Or else along gradient + momentum·buffer.
 
     @property
     def last_step(self) -> int:
@@ -34,8 +46,31 @@ class Visits:
         """The runs of equal steps, as (length, step size). Lengths are exact at any n."""
         return ((length, self.lr * factor) for length, factor in self.schedule.stages())
 
+    def breaks(self, ratio: float, negligible: float) -> list[int]:
+        """Steps from 0 to the last, between which the rate stays within `ratio` or sums to under `negligible`."""
+        if isinstance(self.schedule, Stepwise):
+            return self.schedule.breaks(ratio, negligible / self.lr)
+        return [0, *accumulate(length for length, _ in self.stages())]
+
+    def mean_rates(self, edges: Sequence[int]) -> Array:
+        """Between steps that include the breaks, by Simpson's rule."""
+        if not isinstance(self.schedule, Stepwise):
+            return np.array([self.rate(stop) for stop in edges[1:]])
+
+        def mean(start: int, stop: int) -> float:
+            middle = [(start + stop + 1) // 2, (start + stop + 2) // 2]
+            steps = range(start + 1, stop + 1) if stop - start < 8 else [start + 1, *middle, *middle, stop]
+            return sum(map(self.rate, steps)) / len(steps)
+
+        return np.array([mean(*pair) for pair in pairwise(edges)])
+
     def step_sums(self, steps: Sequence[int]) -> Array:
         """Σ_{s≤t} η_s for each of the ascending steps t."""
+        if isinstance(self.schedule, Stepwise) and self.last_step > 10**6:
+            with suppress(SettingError) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
+                edges = sorted({*self.breaks(1.05, 1e-9 * self.lr * self.last_step), *steps})
+                so_far = np.cumsum([0, *self.mean_rates(edges) * lengths(edges)])
+                return so_far[[bisect_left(edges, step) for step in steps]]
         sums, row, done, total = np.zeros(len(steps)), 0, 0, 0.0
         for length, lr in self.stages():
             while row < len(steps) and steps[row] <= done + length:

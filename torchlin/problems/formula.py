@@ -124,3 +124,15 @@ class Formula(Spectrum):
             lam, e = np.append(lam, far), np.append(e, self._energy.rest)
             m = np.append(m, self._eigenvalue.rest / far if far > 0 else FAR)
         return Bands(lam, m, self._scale * e)
+
+    def bands_near(self, eigenvalue: float) -> Bands:
+        """The midpoint rule within a factor e of that index, on panels that shrink toward it."""
+        centre = min(float(self.first_index(self.next_eigenvalue, np.array([eigenvalue]))[0]), self._last)
+        start, stop = math.floor(max(centre / math.e, self._listed)), math.ceil(min(centre * math.e, self._last))
+        if stop - start <= self._listed:
+            return self.bands()
+        reach = 2e-4 * np.sinh(np.arange(-74, 75) / 8)
+        cuts = np.unique(np.clip([0, *centre * np.exp(reach), math.inf], start + 0.5, stop + 0.5))
+        lam, energy = self.coordinates(x := np.sqrt(cuts[1:] * cuts[:-1]))
+        m = x * np.log(cuts[1:] / cuts[:-1])
+        return Bands(*np.hstack([self.bands(0, start), [lam, m, m * energy], self.bands(stop)]))

@@ -25,14 +25,23 @@ class Bands(NamedTuple):
         share = self.eigenvalue / (self.eigenvalue + kappa[..., None])
         return kappa * (1 - share @ self.multiplicity / n), 1 - share**2 @ self.multiplicity / n
 
+    def newton(self, kappa: np.ndarray, z: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
+        """Newton's step toward the κ of z, in a form that doesn't cancel; and the slope."""
+        inverse = 1 / (self.eigenvalue + kappa[..., None])
+        learnt = self.eigenvalue * inverse
+        slope = 1 - learnt**2 @ self.multiplicity / n
+        slope = np.where(slope == 0, 1e-16, slope)
+        return (z + kappa * (learnt * (kappa[..., None] * inverse) @ self.multiplicity / n)) / slope, slope
+
     def kappa(self, z: Array, n: float) -> Array:
-        """The κ > 0 of each penalty z ≥ 0, by bisection."""
-        low, high = np.maximum(z, 1e-300), z + self.multiplicity @ self.eigenvalue / n
-        for _ in range(64):
-            middle = np.sqrt(low) * np.sqrt(high)
-            above = self.penalty_of(middle, n)[0] >= z
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return high
+        """The κ > 0 of each penalty z ≥ 0. The equation is convex, so Newton's steps fall to it from above."""
+        kappa = np.maximum(z + self.multiplicity @ self.eigenvalue / n, 1e-300)
+        while True:
+            lower, slope = self.newton(kappa, z, n)
+            lower = np.where(slope > 1e-12, np.clip(lower, 1e-300, kappa), kappa)
+            if (lower > (1 - 1e-13) * kappa).all():
+                return lower
+            kappa = lower
 
     def merged(self, groups: NDArray[np.intp]) -> "Bands":
         """One flat band per group, which keeps its energy, Σλ and Σλ²."""
@@ -78,6 +87,10 @@ class Spectrum(ABC):
     @abstractmethod
     def bands(self, start: float = 0, stop: float = np.inf) -> Bands:
         """The coordinates in (start, stop]."""
+
+    def bands_near(self, eigenvalue: float) -> Bands:
+        """All bands, fine enough for a function that jumps at about this eigenvalue."""
+        return self.bands()
 
     def eigenvalue(self, i: ArrayLike) -> Array:
         return self.coordinates(i)[0]

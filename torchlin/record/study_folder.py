@@ -91,7 +91,7 @@ class StudyRecorder:
                 folder.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
                 self.board.image("report", name, pngs[name])
         folder.write(SHOWN, shown)
-        folder.write("table.tex", table_tex(report.printed))
+        folder.write("table.tex", table_tex(report.printed, report.warnings))
         given = folder.summary["config"].get("command")  # A study from Python has none.
         command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
         closing = Section("command", "This report", notes=report.warnings, command=command)

@@ -1,5 +1,7 @@
 """The runs under a folder, as one table."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import pandas as pd
 from torchlin.config import name_of
 from torchlin.folder import current_status, flat, read_summary
 from torchlin.report.tables import aligned, held_fixed, keys_text, number
-from torchlin.results import by_algorithm
+from torchlin.results import Study, by_algorithm, load
 from torchlin.settings import SettingError, brief
 
 FIELDS = [
@@ -21,7 +23,7 @@ FIELDS = [
     "diverged_trials",
     "error",
     "overrides",
-    "tuned",
+    "warnings",
 ]
 
 
@@ -39,6 +41,11 @@ def _row(folder: Path) -> dict[str, Any] | None:
         config.pop("algo")
         command.get("choices", {}).pop("algo", None)
         config |= {key: summary[key] for key in ("best", "exponents") if key in summary}
+        with suppress(SettingError):  # Its tuned risks may be in results.csv alone.
+            if "exponents" in summary and "best" not in summary and isinstance(study := load(folder), Study):
+                config["best"] = (
+                    study.best.groupby("algo", sort=False)[["n", "risk", "risk_se"]].last().to_dict("index")
+                )
     row = {
         "status": current_status(folder, summary),
         "risk": risk.get("final"),
@@ -47,6 +54,7 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "best_step": risk.get("best_step"),
         "diverged_trials": summary.get("diverged_trials"),
         "error": summary.get("error"),
+        "warnings": len(summary.get("warnings", ())),
         "overrides": " ".join(command.get("overrides", ())),
     }
     # A run from Python chose no names, and goes by those of its classes.
@@ -64,23 +72,40 @@ def find_runs(root: Path) -> pd.DataFrame:
     folders = sorted(found, key=lambda folder: [part.zfill(20) for part in folder.parts])
     rows = [{"folder": str(folder)} | row for folder in folders if (row := _row(folder))]
     table = pd.DataFrame(rows)
-    table = table.reindex(columns=list(dict.fromkeys([*FIELDS[:-1], *table.columns])))
+    table = table.reindex(columns=list(dict.fromkeys([*FIELDS, *table.columns])))
     return table.astype({"error": object, "overrides": object}).fillna({"error": "", "overrides": ""})
 
 
-def fixed_notes(runs: pd.DataFrame) -> list[str]:
-    """What studies held fixed, from their lines by algorithm."""
-    fixed = runs.filter(regex=r"^fixed\.").rename(columns=lambda key: key.removeprefix("fixed."))
-    return held_fixed((runs["algo"][at], keys.dropna().to_dict()) for at, keys in fixed.dropna(how="all").iterrows())
+def _under(prefix: str, line: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key.removeprefix(prefix): value for key, value in line.items() if key.startswith(prefix) and pd.notna(value)
+    }
+
+
+def tuned_text(line: Mapping[str, Any]) -> str:
+    """Of a study's line for one algorithm."""
+    edge = f" ({line['edge']})" if isinstance(line.get("edge"), str) else ""
+    return keys_text(_under("setting.", line)) + edge
+
+
+def notes(lines: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What studies held fixed, and which runs warned."""
+    known = [line for line in lines if line.get("tuned") is True]
+    warned = dict.fromkeys(Path(line["folder"]).name for line in lines if line["warnings"] > 0)
+    found = (
+        held_fixed((line["algo"], _under("fixed.", line)) for line in known)
+        if any(_under("fixed.", line) for line in known)
+        else []
+    )
+    return found + [f"With warnings, in their summary.json: {', '.join(warned)}."] * bool(warned)
 
 
 def runs_table(runs: pd.DataFrame) -> str:
     """A study has a line for each algorithm's tuned risk."""
     lines = [line for run in runs.to_dict("records") for line in by_algorithm(run)]
-    rows = [["job", "status", "last risk", "keys", ""]]
+    rows = [["job", "status", "last risk" + " or tuned risk" * any("tuned" in line for line in lines), "keys", ""]]
     for run in lines:
-        setting = {key.removeprefix("setting."): value for key, value in run.items() if key.startswith("setting.")}
-        tuned = f"{run['algo']} at n={brief(run['n'])} {keys_text(setting)}" if "tuned" in run else ""
+        tuned = f"{run['algo']} at n={brief(run['n'])} {tuned_text(run)}" if "tuned" in run else ""
         risk = number(run["risk"], run["risk_se"])
         rows.append([Path(run["folder"]).name, run["status"], risk, run["overrides"], run["error"] or tuned])
-    return "\n".join([aligned(rows), *fixed_notes(pd.DataFrame(lines))])
+    return "\n".join([aligned(rows), *notes(lines)])

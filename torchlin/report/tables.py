@@ -30,10 +30,12 @@ def held_fixed(algos: Iterable[tuple[str, Mapping[str, Any]]]) -> list[str]:
     """A line for each algorithm's keys that were not tuned. Those that differ between its studies are named so."""
     merged: dict[str, dict[str, Any]] = {}
     for algo, fixed in algos:
-        known = merged.setdefault(algo, {})
-        for key, value in ((key.removeprefix("algo."), value) for key, value in fixed.items()):
-            known[key] = value if known.get(key, value) == value else "(varies)"
-    return [f"Held fixed in {algo}: {keys_text(keys) or 'nothing'}." for algo, keys in merged.items()]
+        known = merged.setdefault(algo, dict(fixed))
+        known |= {key: "(varies)" for key in known | dict(fixed) if known.get(key) != fixed.get(key)}
+    texts = {
+        algo: keys_text({key.removeprefix("algo."): v for key, v in keys.items()}) for algo, keys in merged.items()
+    }
+    return [f"Held fixed in {algo}: {text or 'nothing'}." for algo, text in texts.items()]
 
 
 def name(settings: Mapping[str, Any]) -> str:

@@ -60,14 +60,21 @@ def _escaped(words: str) -> str:
     return "".join(text + number for text, number in zip(plain, [*numbers, ""], strict=True))
 
 
+def _cell(words: str) -> str:
+    """A long one is broken into lines, so that the table keeps to the page."""
+    return _escaped(words) if len(words) <= 22 else f"\\parbox[t]{{10em}}{{\\raggedright {_escaped(words)}\\strut}}"
+
+
 def _tabular(table: Sequence[Sequence[str]]) -> str:
     used = [column for column in zip(*table, strict=True) if any(column[1:])]
-    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in zip(*used, strict=True))
-    lines = [f"\\begin{{tabular}}{{{'l' * len(used)}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}"])
+    header, *rows = (" & ".join(map(_cell, row)) + r" \\" for row in zip(*used, strict=True))
+    lines = [f"\\noindent\\begin{{tabular}}{{@{{}}{'l' * len(used)}@{{}}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
-def table_tex(printed: Printed) -> str:
-    notes = "".join(f"{_escaped(note)}\\par\n" for note in (*printed.heading, *printed.notes))
-    parts = [*map(_tabular, printed.tables), f"{{\\footnotesize\n{notes}}}"]
-    return "% Needs \\usepackage{booktabs}.\n" + "\n\\par\\medskip\n".join(parts) + "\n"
+def table_tex(printed: Printed, warnings: Sequence[str]) -> str:
+    """The warnings are there to be read before they are deleted."""
+    notes = [*printed.heading, *printed.notes, *(f"Warning: {warning}" for warning in warnings)]
+    parts = [*map(_tabular, printed.tables), "\\raggedright\n" + "".join(f"{_escaped(note)}\\par\n" for note in notes)]
+    body = "\n\\par\\medskip\n".join(parts)
+    return f"% Needs \\usepackage{{booktabs}}.\n{{\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}\n{body}}}\n"

@@ -4,16 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torchlin.algorithms.plan import Algorithm, Plan
-from torchlin.forms.filters import RationalFilter
-from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
-from torchlin.modes import MAX_ROWS
+from torchlin.modes import MAX_LOOP_STEPS, MAX_ROWS
 from torchlin.runner.overlay import overlaid
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError, brief
-from torchlin.theory import predict_sgd
+from torchlin.theory import predict
 
-MAX_LOOP_STEPS = 10**8
 _NO_FORM = "it is neither a spectral filter nor plain SGD"
 _TOO_MANY_ROWS = f"a sample is limited to {MAX_ROWS:g} rows"
 
@@ -94,13 +91,7 @@ def _why_not_predict(job: Job, plan: Plan) -> str | None:
         return _NO_FORM
     if job.spec.export:
         return "export=true needs a sample"
-    if not isinstance(form, Visits):
-        return None if isinstance(form, RationalFilter) else "its filter has no known poles"
-    if not predict_sgd.is_plain_pass(form):
-        return "only one pass of SGD, a row at a time and without averaging, can be predicted"
-    if isinstance(form.schedule, Stepwise) and job.spec.n > predict_sgd.MAX_LOOP:
-        return f"this schedule can be predicted only up to n={predict_sgd.MAX_LOOP}"
-    return None
+    return predict.obstacle(form)
 
 
 _OBSTACLES: dict[str, Callable[[Job, Plan], str | None]] = {

@@ -5,15 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.filters import Descent, RationalFilter
-from torchlin.forms.visits import Visits
 from torchlin.runner.curve import Curve, diverged, logged_steps
 from torchlin.runner.job import Job, Resolved
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
-from torchlin.streams import KURTOSIS
-from torchlin.theory import predict_filter, predict_sgd
+from torchlin.theory import predict, predict_filter
 from torchlin.theory.prediction import Prediction
 
 
@@ -33,34 +30,29 @@ class Predictor:
             predict_filter.check(resolved.plan.form, self.spec.spectrum, self.spec.n)
         return resolved
 
-    def _predict(self, form: object, steps: Sequence[int]) -> Prediction:
-        spec = self.spec
-        if isinstance(form, Visits):
-            return predict_sgd.predict(form, spec.spectrum, KURTOSIS[spec.design], steps)
-        assert isinstance(form, RationalFilter)
-        prediction = predict_filter.predict(form, spec.spectrum, spec.n, np.array(steps, dtype=float))
-        if spec.design != "gaussian":
-            text = f"This prediction is for Gaussian data. With {spec.design} data, check it by method=exact."
-            prediction.doubts[Caveat(Kind.APPROXIMATION, text)] = np.ones(len(steps), dtype=bool)
-        return prediction
+    def _predict(self, job: Job, resolved: Resolved, steps: Sequence[int]) -> Prediction:
+        spec, form = self.spec, resolved.plan.form
+        assert form
+        return predict.predict(form, spec.spectrum, spec.n, spec.design, steps, adapts="gram" in job.reads)
 
-    def _curve(self, resolved: Resolved, steps: Sequence[int], found: Prediction | None = None) -> Curve:
-        found = found or self._predict(resolved.plan.form, steps)
+    def _curve(self, resolved: Resolved, steps: Sequence[int], found: Prediction) -> Curve:
         lost = diverged(self.spec.spectrum, found.risk)
         mean = {name: np.where(lost, np.nan, getattr(found, name)) for name in ("risk", "bias", "variance")}
         return Curve(steps, mean, 0 * mean["risk"], np.empty((0, len(steps))), [resolved], found.caveats(steps))
 
     def steps(self, job: Job) -> list[int]:
-        last = self._resolve(job).last_step
-        return logged_steps(last, min(self.spec.all_until, 100)) if job.has_curve else [last]
+        plan, last, _ = self._resolve(job)
+        if not (job.has_curve and plan.form):
+            return [last]
+        return predict.sparse_steps(plan.form) or logged_steps(last, min(self.spec.all_until, 100))
 
     def curve(self, job: Job, steps: Sequence[int], observer: object = None) -> Curve:
-        return self._curve(self._resolve(job), steps)
+        resolved = self._resolve(job)
+        return self._curve(resolved, steps, self._predict(job, resolved, steps))
 
     def _final(self, job: Job) -> Curve | SettingError:
         try:
-            resolved = self._resolve(job)
-            return self._curve(resolved, [resolved.last_step])
+            return self.curve(job, [self._resolve(job).last_step])
         except SettingError as refusal:
             return refusal
 
@@ -69,7 +61,7 @@ class Predictor:
             return [self._final(job) for job in jobs]
         try:
             each = [self._resolve(job) for job in jobs]
-            found = self._predict(each[-1].plan.form, [resolved.last_step for resolved in each])
+            found = self._predict(jobs[-1], each[-1], [resolved.last_step for resolved in each])
         except SettingError:
             return [self._final(job) for job in jobs]
         return [self._curve(resolved, [resolved.last_step], found.at(at)) for at, resolved in enumerate(each)]

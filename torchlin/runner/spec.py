@@ -88,4 +88,5 @@ class Spec:
         """With a trial's least and largest Gram eigenvalue, or else with stand-ins."""
         spectrum = self.spectrum
         least, largest = (math.inf, self.gram_estimate) if extremes is None else map(float, extremes)
-        return Scales(self.n, spectrum.d, spectrum.trace, lambda i: float(spectrum.eigenvalue(i)), (least, largest))
+        known = self.n, spectrum.d, spectrum.trace, lambda i: float(spectrum.eigenvalue(float(i)))
+        return Scales(*known, (least, largest), spectrum, self.method == "predict")

@@ -1,7 +1,8 @@
 """SGD, a block of steps at a time, with the iterates of the step-by-step loop.
 
-Visit i adds δᵢxᵢ to the weights. Given the residuals r at the start of a block, with K = XXᵀ on its rows,
-δ solves the triangular system (I + diag(η) · K[earlier steps]) δ = diag(η) r. A block has B visits.
+The state is the estimate, the iterate and, with momentum, the buffer, negated. Every iterate in a block of B visits is
+a combination of the state at its start and of δᵢxᵢ, where δᵢ is visit i's residual. With K = XXᵀ on the block's rows,
+δ solves a triangular system: (I + K ∘ weight) δ = the residuals that the state alone would leave.
 """
 
 from bisect import bisect_right
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -21,53 +23,69 @@ from torchlin.problems.spectrum import Array
 class Block(NamedTuple):
     stretch: Stretch
     logged: Sequence[int]  # The logged steps that fall in it.
-    rate: Tensor  # Each visit's step size over its batch size: (B,)
-    weight: Tensor  # `rate` where the column's step is before the row's: (B, B)
-    # From (estimate, iterate, the B visits' increments) to (estimate, iterate) at the end, and then the
-    # estimate at each logged step: (2 + logged, 2 + B). The estimate is the iterate, or a running mean.
-    mix: Tensor
+    start: Tensor  # The share of each of the S parts of the state in the iterate that a visit meets: (B, S)
+    weight: Tensor  # The share of the column's visit in it: (B, B)
+    mix: Tensor  # From the state and the visits to the state at the end, and the logged estimates: (S + logged, S + B)
     share: Tensor  # Each visit's share in the batch of each logged step: (logged, B)
 
     def solve(self, K: Tensor, residual: Tensor) -> Tensor:
         """δ (lanes, B, k) for k residual vectors."""
-        lower = K * self.weight
-        return torch.linalg.solve_triangular(lower, self.rate[:, None] * residual, upper=False, unitriangular=True)
+        return torch.linalg.solve_triangular(K * self.weight, residual, upper=False, unitriangular=True)
 
 
-def _mean_of_iterates(first: np.ndarray, last: np.ndarray, done: int, step: np.ndarray) -> Array:
-    """Rows of `Block.mix`, for the means of the iterates `first` … `last` (T, 1) in a block after `done` steps."""
-    before_block = np.maximum(done - first + 1, 0)  # These iterates are in the estimate at the block's start.
-    in_block = last - np.maximum(first, done + 1) + 1  # Each of these contains the iterate at the block's start,
-    since_visit = np.maximum(last - np.maximum(first, step) + 1, 0)  # and each visit's increment from its step on.
-    return np.hstack([before_block, in_block, since_visit]) / (last - first + 1)
+def first_state(form: Visits, sample: Sample) -> Tensor:
+    lanes, width = sample.eigenvalues.shape
+    return sample.w_star.new_zeros(lanes, 2 + bool(form.momentum), width)
+
+
+def _iterates(form: Visits, done: int, steps: int) -> tuple[Array, Array]:
+    """Those after 0 … `steps` steps, and the last buffer, in terms of the state and of each step's −gradient."""
+    parts, beta = 2 + bool(form.momentum), form.momentum
+    direction = buffer = own = np.eye(steps, parts + steps, parts)
+    if beta:
+        powers = beta ** np.arange(steps + 1)
+        buffer = np.hstack(
+            [np.zeros((steps, 2)), powers[1:, None], scipy.linalg.toeplitz(powers[:-1], np.zeros(steps))]
+        )
+        direction = own + beta * buffer if form.nesterov else buffer
+    rates = np.array([form.rate(step) for step in range(done + 1, done + steps + 1)])
+    iterates = np.cumsum(np.vstack([np.eye(1, parts + steps, 1), rates[:, None] * direction]), axis=0)
+    return iterates, buffer[-1]
+
+
+def _estimates(form: Visits, iterates: Array, done: int, steps: np.ndarray) -> Array:
+    """Past `average_after`, the running mean. The iterates before the block are in the estimate at its start."""
+    if (after := form.average_after) is None or after >= done + len(iterates) - 1:
+        return iterates[steps - done]
+    sums = np.cumsum(iterates * (np.arange(len(iterates)) > max(after - done, 0))[:, None], axis=0)
+    sums[:, 0] = max(done - after, 0)
+    count = (steps - after)[:, None]
+    return np.where(count > 0, sums[steps - done] / np.maximum(count, 1), iterates[steps - done])
 
 
 def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done: int = 0) -> Iterator[Block]:
     """Blocks of at most `length` steps, after the first `done`, with the ascending `steps` logged."""
-    batches = form.batches
-    first_averaged = (batches.steps if form.average_after is None else form.average_after) + 1
+    batches, parts = form.batches, 2 + bool(form.momentum)
     for stretch in batches.walk(sample, length, done):
         start, end = stretch.done, stretch.done + stretch.steps
         logged = steps[bisect_right(steps, start) : bisect_right(steps, end)]
+        iterates, buffer = _iterates(form, start, stretch.steps)
+        estimates = _estimates(form, iterates, start, np.array([end, *logged]))
+        mix, met = np.vstack([[estimates[0], iterates[-1], buffer][:parts], estimates[1:]]), iterates[:-1]
 
         batch = np.arange(batches.samples_seen(end) - batches.samples_seen(start)) // batches.size  # Of each visit.
-        step = start + 1 + batch
         batch_size = np.bincount(batch)[batch]
-        rate = np.array([form.rate(s) for s in range(start + 1, end + 1)])[batch] / batch_size
-        weight = rate[:, None] * (step[:, None] > step)
-
-        last = np.array([end, end, *logged])[:, None]
-        first = np.minimum(last, first_averaged)
-        first[1] = end  # The second row is the iterate itself.
-        mix = _mean_of_iterates(first, last, start, step)
-        share = (last[2:] == step) / batch_size
-        parts = (torch.from_numpy(part).to(sample.w_star.device) for part in (rate, weight, mix, share))
-        yield Block(stretch, logged, *parts)
+        if batches.size > 1:
+            mix, met = (np.hstack([each[:, :parts], each[:, parts + batch] / batch_size]) for each in (mix, met[batch]))
+        share = (np.array(logged)[:, None] == start + 1 + batch) / batch_size
+        arrays = met[:, :parts], met[:, parts:], mix, share
+        yield Block(stretch, logged, *(torch.from_numpy(each).to(sample.w_star.device) for each in arrays))
 
 
-def advance(block: Block, state: Tensor, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """From `state`, the estimate and the iterate (lanes, 2, columns), to the rows of `block.mix`; and δ."""
-    residual = y[:, None] - state[:, 1:] @ X.mT  # (lanes, 1, B)
-    delta = block.solve(X @ X.mT, residual.mT).mT
-    from_state, from_visits = block.mix[:, :2], block.mix[:, 2:]
-    return torch.baddbmm(from_state @ state, from_visits * delta, X), delta[:, 0]
+def advance(block: Block, state: Tensor, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From the state (lanes, S, columns): the next, the logged estimates (logged, lanes, columns), and δ."""
+    parts = state.shape[1]
+    residual = y - (state[:, 1:] @ X.mT * block.start.T[1:]).sum(1)
+    delta = block.solve(X @ X.mT, residual[..., None]).mT
+    mixed = torch.baddbmm(block.mix[:, :parts] @ state, block.mix[:, parts:] * delta, X)
+    return mixed[:, :parts], mixed[:, parts:].transpose(0, 1), delta[:, 0]

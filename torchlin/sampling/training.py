@@ -16,7 +16,7 @@ from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.forms.batches import fixed, reshuffle
 from torchlin.forms.visits import Visits
-from torchlin.sampling.blocks import advance, blocks
+from torchlin.sampling.blocks import advance, blocks, first_state
 from torchlin.sampling.segment import Segment
 from torchlin.sampling.trainer import Trainer, own_randomness
 from torchlin.streams import Stream, generator
@@ -111,16 +111,16 @@ def block_segments(
     form: Visits, length: int, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None
 ) -> Iterator[Segment]:
     """The same iterates by the triangular-solve kernel."""
-    lanes, width = sample.eigenvalues.shape
-    weights = state["weights"].to(sample.w_star.device) if state else sample.w_star.new_zeros(lanes, 2, width)
+    lanes = len(sample.trials)
+    weights = state["weights"].to(sample.w_star.device) if state else first_state(form, sample)
     seen, size = state["step"] if state else 0, form.batches.size
     sums, risks, losses = form.step_sums(steps), [], []
     for block in blocks(form, sample, steps, max(1, min(length, 4096 // size)), seen):
-        mixed, delta = advance(block, weights, *sample.data.batch(block.stretch.rows))
-        weights, step = mixed[:, :2], block.stretch.done + block.stretch.steps
+        weights, estimates, delta = advance(block, weights, *sample.data.batch(block.stretch.rows))
+        step = block.stretch.done + block.stretch.steps
         if block.logged:
-            risks.append(sample.risk(mixed[:, 2:].transpose(0, 1)))
-            losses.append(block.share @ (0.5 * (delta / block.rate).square().mean(0)))
+            risks.append(sample.risk(estimates))
+            losses.append(block.share @ (0.5 * delta.square().mean(0)))
         if (step - seen) * size < 1024 and step < form.batches.steps:
             continue
         rows = slice(bisect_right(steps, seen), bisect_right(steps, step))

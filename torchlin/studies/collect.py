@@ -10,7 +10,7 @@ import pandas as pd
 
 from torchlin.folder import COMPLETE
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
-from torchlin.report.runs import FIELDS, find_runs, fixed_notes
+from torchlin.report.runs import FIELDS, find_runs, notes, tuned_text
 from torchlin.report.tables import number
 from torchlin.results import Result, by_algorithm, load
 from torchlin.runner.spec import Spec
@@ -29,7 +29,9 @@ def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
 def _varied(runs: pd.DataFrame) -> list[str]:
     """The keys that differ between runs, less those that merely follow from the algorithm or the problem."""
     keys = [str(key) for key in runs if key not in FIELDS and runs[key].nunique() > 1]
-    keys = [key for key in keys if not key.startswith(("exponents.", "setting.", "fixed."))]
+    keys = [
+        key for key in keys if not key.startswith(("exponents.", "setting.", "fixed.")) and key not in ("edge", "tuned")
+    ]
     return [
         key
         for key in keys
@@ -118,7 +120,7 @@ class Collect(Experiment):
         runs = find_runs(Path(str(self.path)).expanduser())
         if runs.empty:
             raise SettingError(f"study.path={self.path} holds no runs. Give the folder of a sweep.")
-        return {"every run": Unit(partial(_listed, runs), RunRow)}
+        return {"the runs": Unit(partial(_listed, runs), RunRow)}
 
     def traces(self, unit: str, rows: Sequence[RunRow]) -> Iterator[Trace]:
         yield Trace(
@@ -132,7 +134,7 @@ class Collect(Experiment):
         keys, unfinished = _varied(usable), int((~runs["status"].isin(COMPLETE)).sum())
         table = [["folder", "status", "last risk", "best risk", "keys", "error"]]
         for run in rows.to_dict("records"):
-            label = run["overrides"] if run["status"] == "failed" else _label(run, keys)
+            label = run["overrides"] if run["status"] == "failed" else f"{_label(run, keys)} {tuned_text(run)}".strip()
             table.append(
                 [
                     run["folder"],
@@ -143,13 +145,14 @@ class Collect(Experiment):
                     run["error"],
                 ]
             )
+        remarks = notes([line.line for line in units["the runs"]])
         panels = {"collect": _final_risks(usable, keys), "curves": _curves(usable, keys)}
         figures = {name: [panel] for name, panel in panels.items() if panel.series}
         return Report(
             f"The runs under {self.path}",
             f"{len(runs)} runs, of which {unfinished} did not run to their end.",
-            [Section("runs", "Runs", figures=figures, table=table, notes=fixed_notes(rows))],
+            [Section("runs", "Runs", figures=figures, table=table, notes=remarks)],
             {"runs": runs[["folder", "status"]].to_dict("records")},
-            Printed([], [table], fixed_notes(rows)),
+            Printed([], [table], remarks),
             [f"{unfinished} of {len(runs)} runs did not run to their end."] * bool(unfinished),
         )

@@ -14,7 +14,7 @@ from torchlin.runner.spec import Spec
 from torchlin.settings import brief
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.rows import SettingRow, best_of, paired_ratio
-from torchlin.studies.space import numeric
+from torchlin.studies.space import magnitudes
 from torchlin.studies.tuned import Tuned
 
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
@@ -40,14 +40,17 @@ def _against_key(rows: Sequence[SettingRow], key: str, colour: int) -> Panel:
         ):
             leaders[value] = row
     rows, label = list(leaders.values()), key.removeprefix("algo.")
-    values = [row.setting[key] for row in rows]
-    if all(str(value).endswith("/gram") for value in values):
-        values, label = [float(value.removesuffix("/gram")) for value in values], f"{label} × gram"
-    if not numeric(values):
+    unit = str(rows[0].setting[key]).partition("/")[2]
+    if not (values := magnitudes([row.setting[key] for row in rows])):
         series = replace(_risks(rows, range(len(rows)), colour), line="")
         return Panel(label, "excess risk", [series], log=(False, True), ticks=list(leaders))
     rows = [rows[at] for at in np.argsort(values)]
-    return Panel(label, "excess risk", [_risks(rows, sorted(values), colour)], log=(min(values) > 0, True))
+    return Panel(
+        label + f" × {unit}" * bool(unit),
+        "excess risk",
+        [_risks(rows, sorted(values), colour)],
+        log=(min(values) > 0, True),
+    )
 
 
 def _against_regularisation(rows: Sequence[SettingRow], colour: int) -> Iterator[Series]:

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from torchlin.report.tables import number
 from torchlin.settings import SettingError
 from torchlin.studies.search import Place, Risks
-from torchlin.studies.space import Listed, numeric
+from torchlin.studies.space import Listed, magnitudes
 from torchlin.tuner import FLAT, Knob
 
 
 class Edge(NamedTuple):
     key: str
     where: str  # upper or lower, and: limit if the knob declares it, reach if the method refuses more, or else edge.
-    remedy: str
+    remedy: str  # With no `where`, the best setting is not at an end, and this tells where the range ended.
 
 
 def _lift(risks: Risks, knob: Knob, value: float, upper: bool) -> str:
@@ -26,37 +27,50 @@ def _lift(risks: Risks, knob: Knob, value: float, upper: bool) -> str:
         return "Tune the other keys too, with study.tune=free." if len(free) > 1 and not space.free else ""
     ends = [float(f"{end:.2g}") for end in ((value / 2, value * 4) if upper else (value / 4, value * 2))]
     low, high = (math.ceil(end) if knob.integer else knob._given(end) for end in ends)
+    if type(knob)._given is not Knob._given and not isinstance(low, str):
+        return f"Lift it with '+study.grid.{space.name}.{knob.key}=[{low},{high}]'."
     return f"Lift it with '+study.grid.{space.name}.{knob.key}={{low:{low},high:{high}}}'."
 
 
+def _tried(risks: Risks, best: Place, index: int) -> dict[float, list[Place]]:
+    """The places along one axis through the best, by value. The first knob is tuned anew at each."""
+    axis, moving = risks.axes[index], risks.searched[:1] if index in risks.searched else risks.searched
+    held = [other for other in range(len(best)) if other != index and other not in moving]
+    sizes = magnitudes(axis.values) if isinstance(axis, Listed) else None
+    tried: dict[float, list[Place]] = {}
+    for place in risks.curves if sizes or isinstance(axis, Knob) else ():
+        if all(place[other] == best[other] for other in held):
+            tried.setdefault(sizes[place[index]] if sizes else place[index], []).append(place)
+    return tried
+
+
+def _at_end(risks: Risks, best: Place, index: int, upper: bool, neighbour: float) -> tuple[str, str] | None:
+    """What kind of end it is, and the remedy. None if nothing lies beyond it. `neighbour` is the next point's risk."""
+    if isinstance(axis := risks.axes[index], Listed):
+        return "edge", f"Lift it with more values in study.grid.{risks.space.name}.{axis.key}."
+    knob, gain = risks.knob(index, best), neighbour / max(risks.risk(best), 1e-300) - 1
+    at_limit = math.isclose(best[index], knob.limits[upper], rel_tol=1e-9)
+    is_least = risks.space.free and at_limit and best[index] == 1  # One step, one epoch or no momentum.
+    if is_least or (index in risks.searched[1:] and gain <= FLAT):
+        return None
+    if not at_limit and gain <= 1e-5:
+        return "edge", "The risk has levelled off there."
+    return "limit" if at_limit else "edge", _lift(risks, knob, best[index], upper)
+
+
 def edges(risks: Risks, best: Place) -> Iterator[Edge]:
-    first_searched = risks.searched[:1]
     for index, axis in enumerate(risks.axes):
-        key, at = f"algo.{axis.key}", best[index]
-        # The first knob is tuned anew wherever another key is moved.
-        held = [other for other in range(len(best)) if other != index and other not in first_searched]
-        held = [other for other in held if index in risks.searched or other not in risks.searched]
-        tried: dict[float, list[Place]] = {}
-        for place in risks.curves:
-            if all(place[other] == best[other] for other in held):
-                tried.setdefault(place[index], []).append(place)
-        if len(tried) < 2 or (isinstance(axis, Listed) and not numeric(axis.values)):
-            continue
-        neighbour = min((value for value in tried if value != at), key=lambda value: abs(value - at))
-        if index in risks.searched[1:] and min(map(risks.risk, tried[neighbour])) <= (1 + FLAT) * risks.risk(best):
-            continue  # It is a plateau.
-        for upper, side in (False, "lower"), (True, "upper"):
-            beyond = sorted((value for value in tried if value != at and (value > at) == upper), reverse=not upper)
-            if beyond:
-                found = [risks.curves[place] for place in tried[beyond[0]]]
-                if all(isinstance(each, SettingError) for each in found):
-                    yield Edge(key, f"{side} reach", f"The range ended there, because the next was refused: {found[0]}")
-            elif isinstance(axis, Listed):
-                yield Edge(
-                    key, f"{side} edge", f"Lift it with more values in study.grid.{risks.space.name}.{axis.key}."
-                )
-            else:
-                knob = risks.knob(index, best)
-                at_limit = math.isclose(at, knob.limits[upper], rel_tol=1e-9)
-                if not (risks.space.free and at_limit and at == 1):  # One step, or one epoch: there is no less.
-                    yield Edge(key, f"{side} {'limit' if at_limit else 'edge'}", _lift(risks, knob, at, upper))
+        key, tried = f"algo.{axis.key}", _tried(risks, best, index)
+        for upper, side in ((False, "lower"), (True, "upper")) if len(tried) > 1 else ():
+            outward = [tried[value] for value in sorted(tried, reverse=not upper)]
+            at = next(position for position, places in enumerate(outward) if best in places)
+            refused = [all(isinstance(risks.curves[place], SettingError) for place in places) for places in outward]
+            if at == len(outward) - 1:
+                if end := _at_end(risks, best, index, upper, min(map(risks.risk, outward[at - 1]))):
+                    yield Edge(key, f"{side} {end[0]}", end[1])
+            elif refused[at + 1] or (refused[-1] and index in risks.searched[1:]):
+                place = outward[refused.index(True, at)][0]
+                value = risks.setting(place)[axis.key]
+                value = number(value) if isinstance(value, float) else value
+                remedy = f"The range of {key} ended before {value}, which was refused: {risks.curves[place]}"
+                yield Edge(key, f"{side} reach" * refused[at + 1], remedy)

@@ -103,6 +103,9 @@ class Rates(Tuned):
             table.append([algo, number(value, se), number(claim), number(optimal), " ".join(map(number, local))])
             details += [[algo, brief(row.n), row.setting_text, row.risk_text, row.edge or ""] for row in best]
             risks.append(Series(algo, n, risk, colour, se=[row.risk_se for row in best]))
+            for name in (name for name in spec.overlay if name in best[0].bounds):
+                values = [row.bounds[name].value if name in row.bounds else np.nan for row in best]
+                risks.append(Series(f"{name}, for {readable(algo)}", n, values, colour, "dashes", False))
             slopes.append(Series(algo, np.sqrt(n[1:] * n[:-1]), local, colour))
             levels += [] if claim is None else [(f"the paper's for {readable(algo)}", claim, colour)]
         if optimal is not None:
@@ -113,9 +116,9 @@ class Rates(Tuned):
             Panel("n", "excess risk", risks),
             Panel("n", "local exponent", slopes, log=(True, False), levels=levels),
         ]
-        notes = ["Risk ∝ n^-exponent."]
-        if "sgd" in by_algo:
-            notes[0] += " SGD's rates are in n/log n, so against n its exponent comes out low."
+        notes = [
+            "Risk ∝ n^-exponent. With the paper's schedule SGD's rates are in n/log n, so its exponent comes out low."
+        ]
         if self.tune == "paper":
             tuned = dict.fromkeys(unit[0].algo for unit in rows.values() if len(unit) > 1)
             notes.append(

@@ -13,6 +13,7 @@ from torchlin.runner.curve import standard_error
 from torchlin.settings import brief
 from torchlin.studies.experiment import Row
 
+CARRIES_OVER = 1.25  # A tuned setting's risk may be this many times the least, on the trials that it was not tuned on.
 Extended = TypeVar("Extended", bound="SettingRow")
 
 
@@ -139,5 +140,12 @@ def warnings_of(rows: Sequence[SettingRow], free: bool = False) -> list[str]:
     if best.edge:
         edge = best.edge + " of its range" * (len(best.setting) == 1)
         found.append(" ".join([f"the best setting, {best.setting_text}, is at the {edge}.", *best.remedies]))
+    else:
+        found += best.remedies
+    if (least := np.fmin.reduce([row.risk for row in rows])) * CARRIES_OVER < best.risk:
+        found.append(
+            f"the tuned setting has {best.risk / max(least, 1e-300):.3g} times the risk of another on the reported "
+            "trials, so it was tuned on too few. Raise study.tune_trials."
+        )
     found += [best.refusal] if best.refusal else [caveat.text for caveat in best.caveats]
     return [f"{best.algo} at n={brief(best.n)}: {text}" for text in found]

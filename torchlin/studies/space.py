@@ -1,6 +1,8 @@
 """An algorithm in a study, and the settings that it is tried at."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -49,7 +51,10 @@ class SearchSpace:
         """The algorithm's own, which may depend on its other keys."""
         if not hasattr(algo := self.at(setting), "plan"):
             raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
-        own = getattr(algo, "knob", lambda scales: None)(scales) or []
+        declare = getattr(algo, "knob", lambda scales: None)
+        own = declare(replace(scales, _predicts=False)) or []
+        if scales._predicts and getattr(own, "key", None) not in {**self.fixed, **self.grid}:  # PCR has another then.
+            own = declare(scales) or []
         if isinstance(own, Knob):
             own = [own, *(algo._free_knobs(scales) if self.free and hasattr(algo, "_free_knobs") else ())]
         if not (isinstance(own, list | tuple) and all(isinstance(knob, Knob) for knob in own)):
@@ -93,9 +98,12 @@ class SearchSpace:
         axes = self.axes(scales)
         single = {axis.key: axis.values[0] for axis in axes if isinstance(axis, Listed) and len(axis.values) == 1}
         algo, tuned = self.at(single), {axis.key for axis in axes} - set(single)
-        plain = {key: value for key, value in getattr(algo, "__dict__", {}).items() if key[0] != "_" and key != "needs"}
-        keys = dict(flat(describe(plain) | describe(algo)))
-        return {f"algo.{key}": value for key, value in keys.items() if key and key not in tuned}
+        # Of an object that is no dataclass, its arguments: other attributes may follow from a tuned one.
+        names = inspect.signature(type(algo)).parameters or getattr(algo, "__dict__", {})
+        plain = {name: getattr(algo, name) for name in names if name[0] != "_" and hasattr(algo, name)}
+        keys = dict(flat(describe(plain) | describe(algo))) | getattr(algo, "_implied", {})
+        unused = getattr((self.variants(scales) or [algo])[0], "_unused", ())
+        return {f"algo.{key}": value for key, value in keys.items() if key and key not in (*tuned, *unused)}
 
 
 def _listed(key: str, values: Any) -> Listed:
@@ -107,9 +115,13 @@ def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scal
     known_keys(f"{where}.", ends, ("low", "high"))
     if len(ends) < 2:
         raise SettingError(f"{where} has only one end. Give {{low: …, high: …}}.")
-    per_gram = isinstance(own, PerGram) and all(str(end).endswith("gram") for end in ends.values())
+    per_gram = all(str(end).endswith("gram") for end in ends.values())  # Then each trial takes its own step.
     is_whole = own.integer if own else all(type(end) is int for end in ends.values())
-    knob = own if own and (type(own)._given is Knob._given or per_gram) else Knob(key, 1, 1, integer=is_whole)
+    knob = Knob(key, 1, 1, integer=is_whole)
+    if per_gram:
+        knob = own if isinstance(own, PerGram) else PerGram(key, 1, 1, (1e-100, 0))
+    elif own and type(own)._given is Knob._given:
+        knob = own
 
     def end(value: Any) -> float:
         if knob.integer:
@@ -122,6 +134,16 @@ def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scal
     if low >= high:
         raise SettingError(f"{where} has low={low:g}, which is not below high={high:g}. Swap them.")
     return replace(knob, low=low, high=high, limits=(min(knob.limits[0], low), max(knob.limits[1], high)))
+
+
+def magnitudes(values: Sequence[Any]) -> list[float] | None:
+    """Of numbers, or of steps that share a unit. Words have none."""
+    if numeric(values):
+        return list(values)
+    with suppress(SettingError):
+        factors, units = zip(*(parse_step("", value) for value in values), strict=True)
+        return list(factors) if len(set(units)) == 1 else None
+    return None
 
 
 def numeric(values: Sequence[Any]) -> bool:

@@ -109,7 +109,7 @@ def tune(evaluator: Evaluator, space: SearchSpace, problem: str, with_bounds: bo
             risk_se=math.nan,
             tuning_risk=tuned.risk(place) if finite else math.nan,
             best=place == best,
-            edge=", ".join(end.where + f" of {end.key}" * (len(best) > 1) for end in ends) or None,
+            edge=", ".join(end.where + f" of {end.key}" * (len(best) > 1) for end in ends if end.where) or None,
             remedies=[end.remedy for end in ends if end.remedy],
             status="refused",
             diverged_trials=0,

@@ -51,25 +51,25 @@ def top_eigenvalue(spectrum: Spectrum, n: int) -> float:
     return top * float(scipy.optimize.minimize_scalar(shown, bounds=(-60, highest), method="bounded").fun)
 
 
-def _newton(bands: Bands, n: float, kappa: Complex, z: Complex) -> Complex:
+def _step(bands: Bands, n: float, kappa: Complex, z: Complex) -> tuple[Complex, bool]:
     """For Im z > 0 there is only one root with Im κ > 0, so no step may cross the real axis."""
-    for _ in range(200):
-        value, slope = bands.penalty_of(kappa, n)
-        step = (z - value) / slope
-        # The equation is only known to the rounding of κ, which a small slope magnifies.
-        settled = np.abs(step) <= np.abs(kappa) * (1e-9 + 1e-14 / np.abs(slope))
-        moved = kappa + step
-        kappa = np.where(moved.imag > 0, moved, moved.real + 0.5j * kappa.imag)
-        if settled.all():
+    moved, slope = bands.newton(kappa, z, n)
+    # The equation is only known to the rounding of κ, which a small slope magnifies.
+    settled = np.abs(moved - kappa) <= np.abs(kappa) * (1e-9 + 1e-14 / np.abs(slope))
+    return np.where(moved.imag > 0, moved, moved.real + 0.5j * kappa.imag), bool(settled.all())
+
+
+def of_poles(bands: Bands, n: float, z: Complex) -> Complex:
+    """For z in the upper half plane, or real. Each is followed from |z| along an arc, ever more slowly."""
+    if not z.imag.any():
+        return on_real_axis(bands, n, z.real.ravel()).reshape(z.shape).astype(complex)
+    radius, gap = abs(z).astype(float), np.angle(-z.conj())
+    kappa, reached = bands.kappa(radius, n).astype(complex), np.pi
+    while (reached := reached / 3) > max(gap.min(), 1e-5):
+        for _ in range(2):
+            kappa, _ = _step(bands, n, kappa, np.where(gap < reached, -radius * np.exp(-1j * reached), z))
+    for _ in range(500):
+        kappa, settled = _step(bands, n, kappa, z)
+        if settled:
             return kappa
     raise SettingError("method=predict found no solution for this spectrum. Use method=exact.")
-
-
-def along_contour(bands: Bands, n: float, start: Array, z: Complex) -> Complex:
-    """From κ = `start` (T,) where the contours leave the real axis, each node z (T, M) from the one before."""
-    path, kappa = np.empty_like(z), start.astype(complex)
-    for node in range(z.shape[1]):
-        if z[:, node].imag.any():
-            kappa = _newton(bands, n, kappa, z[:, node])
-        path[:, node] = kappa
-    return path

@@ -1,4 +1,4 @@
-"""The expected risk of one-pass SGD, exactly.
+"""The expected risk of one pass of plain SGD, exactly.
 
 With h = ηλ, kurtosis q, D = 2h − (q − 1)h² and u = mh², one step takes each band's risk v to
 (1 − D)v + u(Σv + σ²). Long stages are summed by a contour integral. An eigendecomposition of the stage
@@ -11,6 +11,7 @@ import numpy as np
 
 from torchlin.caveats import Caveat
 from torchlin.forms.filters import SHORT, Descent, decay
+from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
 from torchlin.settings import SettingError
@@ -20,7 +21,8 @@ MAX_LOOP = 10**5
 
 
 def is_plain_pass(form: Visits) -> bool:
-    return form.batches.one_pass and form.batches.size == 1 and form.average_after is None
+    is_plain = form.batches.one_pass and form.batches.size == 1 and form.average_after is None and not form.momentum
+    return is_plain and not (isinstance(form.schedule, Stepwise) and form.last_step > MAX_LOOP)
 
 
 def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array, float]:

@@ -19,6 +19,20 @@ class Prediction(NamedTuple):
     variance: Array
     doubts: dict[Caveat, np.ndarray]  # Whether each concerns each step. Its text may have {steps}, to name them.
 
+    @classmethod
+    def of_targets(cls, risks: Array, doubts: dict[Caveat, np.ndarray]) -> "Prediction":
+        return cls(risks[0], risks[1], doubts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        """Of the steps of one after those of the other."""
+        doubts = {
+            caveat: np.concatenate([part.doubts.get(caveat, np.zeros(len(part.variance), bool)) for part in parts])
+            for each in parts
+            for caveat in each.doubts
+        }
+        return cls(np.hstack([part.bias for part in parts]), np.hstack([part.variance for part in parts]), doubts)
+
     @property
     def risk(self) -> Array:
         return self.bias + self.variance

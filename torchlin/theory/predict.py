@@ -1,0 +1,55 @@
+"""Which prediction serves which form."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchlin.caveats import Caveat, Kind
+from torchlin.forms.filters import Filter, RationalFilter, Threshold, TopComponents
+from torchlin.forms.visits import Visits
+from torchlin.problems.spectrum import Spectrum
+from torchlin.streams import KURTOSIS
+from torchlin.theory import cells, predict_epochs, predict_filter, predict_gain, predict_pass, predict_pcr, predict_sgd
+from torchlin.theory.prediction import Prediction
+
+
+def obstacle(form: Filter | Visits) -> str | None:
+    return predict_epochs.obstacle(form) if isinstance(form, Visits) and not form.batches.one_pass else None
+
+
+def sparse_steps(form: Filter | Visits) -> list[int] | None:
+    """The steps of its curve, if each of them is costly."""
+    if isinstance(form, TopComponents):
+        k = form.components
+        return sorted(
+            {*range(min(k, 16) + 1), k, *(int(each) for each in np.geomspace(1, float(k or 1), 16)[:-1] if each < k)}
+        )
+    return cells.logged_steps(form) if isinstance(form, Visits) and not predict_sgd.is_plain_pass(form) else None
+
+
+def _for_gaussian_data(
+    form: Filter | Visits, spectrum: Spectrum, n: int, steps: Sequence[int], adapts: bool
+) -> Prediction:
+    if isinstance(form, Visits):
+        return predict_epochs.predict(form, spectrum, steps)
+    if isinstance(form, RationalFilter):
+        return predict_filter.predict(form, spectrum, n, np.array(steps, dtype=float), adapts)
+    if isinstance(form, Threshold):
+        return predict_pcr.by_threshold(spectrum, n, form.threshold)
+    if isinstance(form, TopComponents):
+        return predict_pcr.by_components(spectrum, n, np.array(steps, dtype=float))
+    return predict_gain.predict(form, spectrum, n)
+
+
+def predict(
+    form: Filter | Visits, spectrum: Spectrum, n: int, design: str, steps: Sequence[int], adapts: bool = False
+) -> Prediction:
+    """`adapts` tells that the form would be made anew for each sample, and was made for a typical one."""
+    if isinstance(form, Visits) and form.batches.one_pass:
+        scheme = predict_sgd if predict_sgd.is_plain_pass(form) else predict_pass
+        return scheme.predict(form, spectrum, KURTOSIS[design], steps)
+    prediction = _for_gaussian_data(form, spectrum, n, steps, adapts)
+    if design != "gaussian":
+        text = f"This prediction is for Gaussian data. With {design} data, check it by method=exact."
+        prediction.doubts[Caveat(Kind.APPROXIMATION, text)] = np.ones(len(steps), dtype=bool)
+    return prediction

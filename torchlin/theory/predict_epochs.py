@@ -1,0 +1,87 @@
+"""The expected risk of SGD that meets its rows again."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchlin.caveats import Caveat, Kind
+from torchlin.forms.batches import ORDERS, replacement
+from torchlin.forms.visits import Visits
+from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.settings import SettingError
+from torchlin.theory import cells, epoch_cells, predict_filter, predict_pass
+from torchlin.theory.mean_field import MeanField, Unstable
+from torchlin.theory.prediction import Prediction
+
+MAX_EPOCHS = 256
+_MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.
+_MAX_WORK = 5e9  # Of cells³ × bands, beyond the two levels that are needed. It is a few seconds.
+_LARGE_STEP = Caveat(
+    Kind.APPROXIMATION,
+    "The prediction may be over 4% too high at {steps}: the step is large for the coordinates that hold the bias. "
+    "Lower algo.lr, or use method=exact.",
+)
+
+
+def obstacle(form: Visits) -> str | None:
+    if form.batches.order not in ORDERS.values():
+        return "an order of your own can't be predicted"
+    if form.momentum:
+        return "momentum can be predicted for one pass only"
+    return f"at most {MAX_EPOCHS} epochs can be predicted" if form.batches.epochs > MAX_EPOCHS else None
+
+
+def _beyond_mean_field(
+    form: Visits, spectrum: Spectrum, steps: Sequence[int], risk: Array, peak: float
+) -> dict[Caveat, np.ndarray]:
+    """Two errors that come with the rows that are met again, and that no finer cells remove.
+
+    One is a filter's term of order 1/n. The other is in the bias that the fit to earlier rows leaves in a coordinate:
+    against training, the mean field has that too high by about ηλ/2B of itself.
+    """
+    n, times = form.batches.n, np.maximum(form.step_sums(steps), 1e-300)
+    epochs = np.array([step / form.batches.per_epoch for step in steps])
+    again = 1 - (form.batches.order is not replacement) / np.maximum(epochs, 1)
+    bands = cells.coarse_bands(form, spectrum, 1)
+    lam, z = bands.eigenvalue, 1 / times[:, None]
+    kappa = bands.kappa(z[:, 0], float(n))[:, None]
+    left_by_fit = (kappa - z) / (lam + kappa) * lam / (lam + z)
+    bias = np.minimum(left_by_fit**2 * bands.energy, risk[:, None])
+    excess = bias @ lam * peak / (2 * form.batches.size)
+    doubts = predict_filter.doubts_of_flow(spectrum, n, times, risk, again)
+    return doubts | {_LARGE_STEP: (again > 0) & (excess > 0.04 * risk)}
+
+
+def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+    top = float(spectrum.eigenvalue(1))
+    breaks = form.breaks(1.1, 0.01 / top)
+    if (peak := form.mean_rates(breaks).max()) * top >= 1:
+        raise SettingError(
+            f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
+        )
+
+    def at_level(level: int) -> Array | None:
+        edges = epoch_cells.partition(form, spectrum, breaks, steps, level)
+        bands = cells.coarse_bands(form, spectrum, level)
+        entries = len(edges) ** 2 * max(len(bands.eigenvalue), 16)
+        if entries > _MAX_ENTRIES or (level > 1 and entries * len(edges) > _MAX_WORK) or level > 5:
+            return None
+        coefficients = epoch_cells.coefficients(form, bands.eigenvalue, breaks, edges)
+        field = MeanField(form, bands, spectrum.noise_var, edges, coefficients)
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return np.maximum(np.transpose(list(field.risks({bisect_left(edges, step) for step in steps}))), 0)
+        except Unstable:
+            return np.full((len(field.noise), len(steps)), np.inf)
+
+    found = cells.refined(form, spectrum, at_level)
+    found.doubts.update(_beyond_mean_field(form, spectrum, steps, found.risk, peak))
+    return found
+
+
+def predict(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+    """In the first 64th of an epoch, next to no row is met twice."""
+    early = bisect_right(steps, form.batches.per_epoch // 64)
+    parts = [predict_pass.predict(form, spectrum, 3, steps[:early])] if early else []
+    return Prediction.joined(parts + ([_in_mean_field(form, spectrum, steps[early:])] if steps[early:] else []))
