@@ -15,7 +15,7 @@ import torchlin
 from torchlin.algorithms import GD, PCR, SGD, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike
 
-N, TRIALS = 512, 128
+N, TRIALS = 512, 64
 PROBLEMS = Spike(), PowerLaw(), Exponential(), Polylog(), Isotropic()
 FILTERS = runpy.run_path(str(Path(__file__).parents[1] / "examples/filters.py"))
 

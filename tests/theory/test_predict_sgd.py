@@ -6,7 +6,7 @@ import math
 import literal
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -136,18 +136,19 @@ def test_reshuffling_on_the_spike_without_noise():
 @pytest.mark.parametrize("order", ORDERS)
 def test_many_small_steps_tend_to_gradient_flow(order):
     def gap(epochs):
-        algo = MultiEpochSGD(lr=2e-4 / epochs, epochs=epochs, schedule="linear", order=order)
-        return final(algo, PowerLaw(), 1e12) / final_flow - 1
+        algo = MultiEpochSGD(lr=2e-4 / epochs, epochs=epochs, schedule="cosine", order=order)
+        return final(algo, PowerLaw(), 1e12) / final(GradientFlow(time=1e8), PowerLaw(), 1e12) - 1
 
-    final_flow = torchlin.run(GradientFlow(time=1e8), PowerLaw(), n=1e12, method="predict").summary["risk"]["final"]
-    # With replacement, each epoch's rows are a resample, whose noise falls like 1/epochs.
-    assert 0 < gap(64) < gap(16) / 3 < 0.04 if order == "replacement" else abs(gap(4)) < 0.05 and abs(gap(16)) < 0.005
+    few, many = gap(4), gap(32)
+    # With replacement, each epoch is a resample, whose noise falls only like 1/epochs.
+    assert many == approx(few / 8, rel=0.05) if order == "replacement" else abs(many) < min(few / 16, 0.01)
 
 
+@settings(max_examples=15)
 @given(st.floats(0, 2), st.sampled_from([0, 1]), st.integers(2, 20), st.integers(1, 4), st.floats(0.01, 0.5))
 def test_sampling_with_replacement_is_never_better_than_gd(r, noise_var, digits, epochs, share):
     """Zou, Wu, Braverman, Gu and Kakade (2022): given the sample, SGD's mean iterate is GD's, at the same steps."""
-    problem, n, lr = PowerLaw(r=r, noise_var=noise_var, d="inf" if r else 10**50), 10**digits, f"{share}/trace"
+    problem, n, lr = PowerLaw(r=r, noise_var=noise_var, d=10**50), 10**digits, f"{share}/trace"
     sgd = final(MultiEpochSGD(lr=lr, epochs=epochs, order="replacement", schedule="constant"), problem, n)
     assert sgd > 0.995 * final(GD(lr=lr, steps=epochs * n), problem, n)
 

@@ -133,6 +133,7 @@ class Formula(Spectrum):
             return self.bands()
         reach = 2e-4 * np.sinh(np.arange(-74, 75) / 8)
         cuts = np.unique(np.clip([0, *centre * np.exp(reach), math.inf], start + 0.5, stop + 0.5))
-        lam, energy = self.coordinates(x := np.sqrt(cuts[1:] * cuts[:-1]))
+        x = np.sqrt(cuts[1:] * cuts[:-1])
+        lam, energy = self._eigenvalue.term(x), self._scale * self._energy.term(x)
         m = x * np.log(cuts[1:] / cuts[:-1])
         return Bands(*np.hstack([self.bands(0, start), [lam, m, m * energy], self.bands(stop)]))

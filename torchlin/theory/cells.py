@@ -16,7 +16,7 @@ from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
 from torchlin.settings import SettingError
 from torchlin.theory.prediction import ROUNDING, Prediction
 
-STILL = 0.02  # Two levels that differ by less than this leave the finer one a third of it, before extrapolation.
+STILL = 0.01  # The levels end once two differ by less than this.
 _UNSETTLED = Caveat(
     Kind.APPROXIMATION,
     "The prediction may be off by more than 2% at {steps}: it was still moving when its cells could be made no finer.",
@@ -100,6 +100,6 @@ def refined(form: Visits, spectrum: Spectrum, at_level: Callable[[int], Array | 
     if not (np.isfinite(coarse).all() and np.isfinite(fine).all()):
         raise unstable(form)
     risks = fine * np.clip(fine / np.maximum(coarse, 1e-300), 0.5, 2) ** (1 / 3)
-    unsettled = abs(fine - coarse).sum(0) > 3 * STILL * fine.sum(0)
+    unsettled = abs(fine - coarse).sum(0) > 4 * STILL * fine.sum(0)
     lost = (risks.sum(0) < np.where(unsettled, floor, UNDERFLOW)) & (spectrum.signal > 0)
     return Prediction.of_targets(risks, {_UNSETTLED: unsettled & ~lost, ROUNDING: lost})

@@ -35,20 +35,32 @@ def _of_negative_penalty(bands: Bands, n: float, z: float) -> float:
     return scipy.optimize.brentq(lambda kappa: penalty(kappa) - z, edge, ceiling, xtol=1e-300, maxiter=2000)
 
 
-def top_eigenvalue(spectrum: Spectrum, n: int) -> float:
-    """The predicted ‖XXᵀ‖/n.
-
-    Among the other coordinates, an eigenvalue s of Σ shows in the sample at μ(s) = −z(−s). That holds down to the s
-    where μ is least, which is the edge of their own spectrum.
-    """
-    top, others = float(spectrum.eigenvalue(1)), spectrum.bands(1)
-    share, lam = others.multiplicity * others.eigenvalue / n / top, others.eigenvalue / top
+def _least_shown(lam: Array, share: Array) -> tuple[float, float]:
+    """The s ≥ 1 ≥ λ at which μ(s) = s(1 + Σ share/(s − λ)) is least, as s − 1; and that μ."""
 
     def shown(log_gap: float) -> float:
         return (1 + np.exp(log_gap)) * (1 + share @ (1 / (1 - lam + np.exp(log_gap))))
 
-    highest = np.log(2 + 2 * abs(share).sum())
-    return top * float(scipy.optimize.minimize_scalar(shown, bounds=(-60, highest), method="bounded").fun)
+    found = scipy.optimize.minimize_scalar(shown, bounds=(-60, np.log(2 + 2 * abs(share).sum())), method="bounded")
+    return float(np.exp(found.x)), float(found.fun)
+
+
+def top_eigenvalue(spectrum: Spectrum, n: int) -> float:
+    """The predicted mean of ‖XXᵀ‖/n.
+
+    Among the other coordinates, an eigenvalue s of Σ shows in the sample at μ(s) = −z(−s), down to the s where μ is
+    least, which is the edge of their own spectrum. If λ₁ is no outlier, the top is at Tracy and Widom's mean below it.
+    """
+    top, others = float(spectrum.eigenvalue(1)), spectrum.bands(1)
+    lam = others.eigenvalue / top
+    gap, mu = _least_shown(lam, share := others.multiplicity * lam / n)
+    second = float(spectrum.eigenvalue(2)) / top
+    if (in_bulk := gap / (1 - second + gap)) < 1e-6:  # From 0 for an outlier to 1 if λ₁ = λ₂.
+        return top * mu
+    lam, share = np.append(lam, second), np.append(share, in_bulk * second / (2 * n))  # Johnstone's d − ½.
+    gap, mu = _least_shown(lam, share)
+    deviation = (share @ (lam / (1 - lam + gap) ** 3)) ** (1 / 3) * ((1 + gap) ** 2 / n) ** (2 / 3)
+    return top * (mu - in_bulk * 1.2065 * deviation)
 
 
 def _step(bands: Bands, n: float, kappa: Complex, z: Complex) -> tuple[Complex, bool]:

@@ -1,4 +1,4 @@
-"""Multi-epoch SGD on Gaussian data, in mean field. docs/methods.md has the equations, whose symbols these are.
+"""Multi-epoch SGD on Gaussian data, in mean field. docs/prediction.md has the equations, whose symbols these are.
 
 Matrices are cells × cells. A row needs only itself and earlier rows, so they are filled a few at a time, each block by
 iteration. Cell 0 is empty, and its kick is the first error.

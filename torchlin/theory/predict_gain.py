@@ -15,6 +15,7 @@ from torchlin.theory import predict_filter
 from torchlin.theory.prediction import Prediction
 
 MAX_ERROR = 2e-3  # Of (1 + x)·g(x), where x is μ in units of the gain's knee.
+_ADDED = 1.1  # AAA is given (1.1 + x)·g, which is bounded, and so this pole is added. It is unlike any gain's own.
 _X = np.exp(np.concatenate([np.arange(21, 3, -1 / 16), np.arange(3, -3, -1 / 256), np.arange(-3, -16, -1 / 16)]))
 
 
@@ -29,9 +30,9 @@ def _fit(rounded: bytes) -> tuple[Complex, Complex]:
     x = _X[-len(wanted) :]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That it is short of its tolerance, which we judge ourselves.
-        z = -scipy.interpolate.AAA(x[::2], wanted[::2], rtol=3e-6, max_terms=50, clean_up=False).poles()
+        z = -scipy.interpolate.AAA(x[::2], (wanted * (_ADDED + x) / (1 + x))[::2], rtol=3e-6, max_terms=50, clean_up=False).poles()
     is_real = abs(z.imag) <= 1e-9 * abs(z)
-    z = np.concatenate([z[~is_real & (z.imag > 0)], z[is_real & (z.real > 0)].real, [1.01]])
+    z = np.concatenate([z[~is_real & (z.imag > 0)], z[is_real & (z.real > 0)].real, [_ADDED]])
     terms = _terms(x, z)
     basis = np.hstack([2 * terms.real, -2 * terms.imag])
     size = np.maximum(abs(basis).max(0), 1e-300)
