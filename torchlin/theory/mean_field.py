@@ -83,12 +83,19 @@ class MeanField:
             GK = scipy.linalg.solve_triangular(np.eye(stop - start) + K[:, rows], known, lower=True, check_finite=False)
             if (abs(GK - self.GK[rows, :stop]).sum(1) <= _SETTLED * abs(GK).sum(1)).all():
                 self.G[:, :stop] = G
-                self.G_means.append((rows, mean))
+                self._keep(rows, mean)
                 return mean, end
             self.GK[rows, :stop], from_earlier[:] = GK, 0
             for earlier, block in self.G_means:
                 from_earlier[..., : earlier.stop] -= np.tensordot(GK[:, earlier], block, 1)
         raise Unstable
+
+    def _keep(self, rows: slice, mean: Array) -> None:
+        """Small blocks are joined, since each costs a call in every later round."""
+        if self.G_means and rows.stop - self.G_means[-1][0].start <= 2 * _BLOCK:
+            earlier, block = self.G_means.pop()
+            rows, mean = slice(earlier.start, rows.stop), np.vstack([np.pad(block, ((0, 0), (0, 0), (0, len(mean)))), mean])
+        self.G_means.append((rows, mean))
 
     def _own(self, stop: int) -> Array:
         """The part fV of S, with the energies as cell 0's: (targets, bands, cells so far)."""
