@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from torchlin.settings import SettingError
 
 if TYPE_CHECKING:
-    from torchlin.api import collect, compare, paper, rates, run
+    from torchlin.api import collect, compare, paper, rates, run, worst_case
     from torchlin.results import Result, Study, load
 
-__all__ = ["Result", "SettingError", "Study", "collect", "compare", "load", "paper", "rates", "run"]
+__all__ = ["Result", "SettingError", "Study", "collect", "compare", "load", "paper", "rates", "run", "worst_case"]
 
 
 def __getattr__(name: str) -> Any:

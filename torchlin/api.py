@@ -152,6 +152,14 @@ def rates(algos: Algorithms = _CLASSIC, problem: Problem | str = "spike", **keys
     return _study("rates", problem, {"algos": algos, **keys})
 
 
+def worst_case(algos: Algorithms = ("gd",), against: Algorithms | None = None, **keys: Any) -> Study:
+    """Search for the problem on which `algos` do worst against others, or against `bound`: a name, or a function.
+
+    The keys are `bound`, the list `n`, `snr` and `bands`, and those of `compare`.
+    """
+    return _study("worst_case", "spike", {"algos": algos, "against": against, **keys})
+
+
 def paper(claims: str | Sequence[str] = "all", **keys: Any) -> Study:
     """Check the paper's claims. The keys are `seed`, `jobs` and `out`."""
     return _study("paper", "spike", {"claims": claims, **keys})

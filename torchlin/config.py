@@ -30,13 +30,16 @@ def merged(node: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def names(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+def files(group: str) -> dict[str, Path]:
+    """The built-ins, by name."""
+    return {
+        path.stem: path for folder in (CONF, _PACKAGE / "presets") for path in sorted((folder / group).glob("*.yaml"))
+    }
 
 
 def preset(group: str, name: str) -> dict[str, Any]:
     """The node of a built-in such as algo=adam. Hydra's compose would clash with a caller's own Hydra."""
-    own = yaml.safe_load((CONF / group / f"{choice(group, name, names(group))}.yaml").read_text(encoding="utf-8"))
+    own = yaml.safe_load(files(group)[choice(group, name, files(group))].read_text(encoding="utf-8"))
     node: dict[str, Any] = {}
     for parent in own.pop("defaults", ["_self_"]):
         node = merged(node, own if parent == "_self_" else preset(group, parent))
@@ -45,7 +48,7 @@ def preset(group: str, name: str) -> dict[str, Any]:
 
 def name_of(group: str, node: Mapping[str, Any]) -> str | None:
     """The built-in of this node's class. Of several, the one with its settings, or else the class's namesake."""
-    same = [name for name in names(group) if preset(group, name)["_target_"] == node.get("_target_")]
+    same = [name for name in files(group) if preset(group, name)["_target_"] == node.get("_target_")]
     if len(same) > 1:
         same = [name for name in same if describe(build(group, preset(group, name))) == node]
         return same[0] if same else node["_target_"].rpartition(".")[2].lower()

@@ -76,7 +76,8 @@ def as_csv(table: Any) -> bytes:
     """A spreadsheet would run text that starts like a formula. It gets a leading ', which `load` takes off."""
     cells = table.astype(object)  # Python prints floats faster than NumPy.
     for column in table.select_dtypes(exclude=["number", "bool"]):
-        cells.loc[:, column] = [f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in cells[column]]
+        is_formula = [isinstance(cell, str) and bool(FORMULA.match(cell)) for cell in cells[column]]
+        cells.loc[is_formula, column] = [f"'{cell}" for cell in cells.loc[is_formula, column]]
     return cells.to_csv(index=False).encode()
 
 

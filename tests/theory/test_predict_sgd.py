@@ -15,7 +15,7 @@ from torchlin import SettingError
 from torchlin.algorithms import GD, SGD, GradientFlow, MultiEpochSGD, TailSGD
 from torchlin.problems import Exponential, PowerLaw, Spike, Table
 from torchlin.runner.spec import Spec
-from torchlin.theory import cells, predict_epochs, predict_pass, predict_sgd
+from torchlin.theory import cells, predict, predict_epochs, predict_pass, predict_sgd
 
 ORDERS = ["fixed", "reshuffle", "replacement"]
 MILD = Spike(alpha=0.25, noise_var=0)
@@ -25,7 +25,7 @@ def final(algo, problem, n):
     """The last step alone, as a study asks for it."""
     spec = Spec(problem=problem, n=n)
     form = algo.plan(spec.scales()).form
-    return torchlin.theory.predict.predict(form, spec.spectrum, spec.n, "gaussian", [form.last_step]).risk[0]
+    return predict.predict(form, spec.spectrum, spec.n, "gaussian", [form.last_step]).risk[0]
 
 
 @pytest.mark.parametrize(

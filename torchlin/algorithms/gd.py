@@ -28,11 +28,10 @@ class GD:
 
     def plan(self, scales: Scales) -> Plan:
         lr, steps = scales.step(self.lr), count("algo.steps", self.steps, scales.n, low=0)
-        covering = bounds.gd_upper_ridge_type, bounds.gd_lower, bounds.gd_upper_sgd_type
         return Plan(
             Loop(Deferred("torch.optim.SGD", {"lr": lr}), Batches(scales.n, scales.n, epochs=steps), lanes=True),
             Descent(lr, steps),
-            {bound.__name__: partial(bound, lr=lr) for bound in covering},
+            {bound.__name__: partial(bound, lr=lr) for bound in bounds.OF_GD},
             1 / (lr * steps) if steps else math.inf,
         )
 

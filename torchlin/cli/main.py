@@ -31,11 +31,12 @@ def _settings(config: DictConfig) -> dict[str, Any]:
     if context.run.dir != ".":
         raise SettingError("hydra.run.dir would be ignored. Give the folder as out=FOLDER.")
     study = settings["study"]
-    if study and isinstance(study.get("algos"), str):
-        study["algos"] = [study["algos"]]
-    if study and isinstance(study.get("algos"), list):
-        algos = {str(name): hydra.compose(overrides=[f"+algo={name}"]).algo for name in study["algos"]}
-        settings["algos"] = {name: OmegaConf.to_container(algo, resolve=True) for name, algo in algos.items()}
+    for key in ("algos", "against") if study else ():
+        if isinstance(study.get(key), str):
+            study[key] = [study[key]]
+        for name in study[key] if isinstance(study.get(key), list) else ():
+            algo = hydra.compose(overrides=[f"+algo={name}"]).algo
+            settings.setdefault("algos", {})[str(name)] = OmegaConf.to_container(algo, resolve=True)
     return settings | {"command": _command()}
 
 

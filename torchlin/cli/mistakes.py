@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from torchlin.config import CONF, preset
+from torchlin.config import CONF, files, preset
 from torchlin.settings import SettingError, choice, flag, known_keys, suggest
 
 GROUPS = ("algo", "problem", "study")
@@ -106,15 +106,14 @@ def _unknown_key(key: str) -> str:
         return f"The key {key} is unknown. If it is a folder of your configs, write +{key}=NAME."
     if group not in GROUPS:
         options = [*GROUPS, *_dotted(_yaml(CONF / "config.yaml"))]
-        owners = [f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in (CONF / g).glob("*.yaml"))]
+        owners = [f"{g}.{key}" for g in GROUPS if any(key in _yaml(path) for path in files(g).values())]
         return f"The key {key} is unknown. " + (f"Did you mean {owners[0]}?" if owners else suggest(key, options))
     name = given.get(group, {"algo": "gd", "problem": "spike"}.get(group))
     if name is None:
         return f"The key {key} needs a study. Add one such as study=compare."
-    path = CONF / group / f"{name}.yaml"
     if "," in name:
         return f"Not every one of {group}={name} has the key {key}. Sweep them apart."
-    if not path.exists():
+    if name not in files(group):
         return f"{group}={name} has no key {key}. See its keys with {group}={name} --help."
     keys = [key for key in _dotted(preset(group, name), f"{group}.") if key != f"{group}._target_"]
     return f"{group}={name} has no key {key}. {suggest(key, keys)}"

@@ -46,6 +46,10 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
             makers = {name: partial(build_algorithm, node) for name, node in settings.get("algos", {}).items()}
             study, report = conduct(experiment, spec, makers, settings, out, resuming)
             summary, text = study.summary, f"{report.printed.text}\n\nreport: {out / 'report.html'}"
+            from torchlin.record.study_folder import repeat_command
+
+            if again := repeat_command(report, settings, out):
+                text += f"\nrepeat it: {again}"
         else:
             result = record(Job(spec, build_group("algo", settings["algo"])), settings, out, resuming)
             summary, text = result.summary, run_table(result)

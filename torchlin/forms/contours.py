@@ -44,8 +44,9 @@ def _talbot(nodes: int = 24) -> Contour:
     return Contour(nodes * (a / b - shift), z, tangent / (1j * nodes * z))
 
 
-def _circle(radius: float = 1.08, nodes: int = 256) -> Contour:
-    """|1 + z| = radius, which suits (1 + z)^t for small t. The error is about radius^(t − nodes)·|1 − μ|^nodes."""
+def _circle(nodes: int) -> Contour:
+    """|1 + z| = radius, which suits (1 + z)^t for t < nodes/4. The relative error is |(1 − μ)/radius|^nodes."""
+    radius = 1.08 ** (256 / nodes)
     point = radius * np.exp(2j * np.pi * (np.arange(nodes // 2) + 0.5) / nodes).astype(complex)
     return Contour(radius - 1, point - 1, point / (nodes * (point - 1)))
 
@@ -57,4 +58,4 @@ def _through_spectrum(step: float = 0.25, nodes: int = 40) -> Contour:
     return Contour(1.0, -np.exp(-2j * np.pi / (1 + np.exp(2 * s))), (weight / (2 * weight.sum())).astype(complex))
 
 
-TALBOT, CIRCLE, CUT = _talbot(), _circle(), _through_spectrum()
+TALBOT, CUT, CIRCLES = _talbot(), _through_spectrum(), {steps: _circle(4 * steps) for steps in (16, 32, 64)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from torchlin.forms.contours import CIRCLE, PRECISION, TALBOT, Poles
+from torchlin.forms.contours import CIRCLES, PRECISION, TALBOT, Poles
 from torchlin.problems.spectrum import Array
 from torchlin.settings import whole
 
@@ -61,9 +61,14 @@ class Descent(RationalFilter):
             return learnt / mu
 
     def poles(self, t: Array) -> Poles:
-        if t[0] < SHORT:
-            c = (1 + CIRCLE.z) ** t[:, None] * CIRCLE.weight
-            return Poles(np.array([CIRCLE.start / self.lr]), CIRCLE.z[None] / self.lr, c, np.full(len(t), PRECISION))
+        if t[0] >= SHORT:
+            return self.on_talbots_contour(t)
+        start, z, weight = next(circle for steps, circle in CIRCLES.items() if t.max() < steps)
+        return Poles(
+            np.array([start / self.lr]), z[None] / self.lr, (1 + z) ** t[:, None] * weight, np.full(len(t), PRECISION)
+        )
+
+    def on_talbots_contour(self, t: Array) -> Poles:
         time = self.lr * t
         z = TALBOT.z / time[:, None]
         residual = np.exp(t[:, None] * scipy.special.log1p(self.lr * z))  # NumPy's log1p loses a tiny complex number.

@@ -18,7 +18,7 @@ class Bands(NamedTuple):
 
     eigenvalue: Array
     multiplicity: Array
-    energy: Array
+    energy: Array  # For the predictions of SGD, it may have a row for each of several targets.
 
     def penalty_of(self, kappa: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
         """Random matrix theory's z = κ(1 − Σ mλ/(λ + κ)/n), and its derivative, which is 1 − γ."""
@@ -51,7 +51,8 @@ class Bands(NamedTuple):
         scaled = np.divide(self.eigenvalue, top[groups], out=np.ones(len(groups)), where=top[groups] > 0)
         first = np.bincount(groups, self.multiplicity * scaled)
         second = np.bincount(groups, self.multiplicity * scaled**2)
-        return Bands(top * second / first, first**2 / second, np.bincount(groups, self.energy).astype(float))
+        energy = np.apply_along_axis(lambda row: np.bincount(groups, row).astype(float), -1, self.energy)
+        return Bands(top * second / first, first**2 / second, energy)
 
     def coarse(self, negligible: float) -> "Bands":
         """Merge the eigenvalues below `negligible`, and close neighbours if thousands remain."""

@@ -5,6 +5,8 @@ import shlex
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from torchlin.folder import FORMAT, Folder
 from torchlin.record.fingerprint import fingerprint, require_same_problem
@@ -24,6 +26,19 @@ CHECKPOINT = "checkpoint.json"
 
 def _checksum(units: object) -> int:
     return zlib.crc32(json.dumps(units).encode())
+
+
+def repeat_command(report: Report, config: Mapping[str, Any], out: Path) -> str:
+    """Nothing for a study from Python, whose algorithms may have no names."""
+    if not (report.repeat and (given := config.get("command"))):
+        return ""
+    table, words, inherited = report.repeat
+    groups = (*inherited, "bounds.", "overlay.", "data.", "seed=", "trials=")
+    kept = [word for word in given["overrides"] if word.lstrip("+").startswith(groups)]
+    folders = [word for path in given["paths"][1:] for word in ("--config-dir", path)]
+    return shlex.join(
+        ["python", "-m", "torchlin", *folders, *words, "problem=file", f"problem.path={out / table}", *kept]
+    )
 
 
 class StudyRecorder:
@@ -90,12 +105,16 @@ class StudyRecorder:
                 folder.write(f"figures/{name}.png", pngs[name])
                 folder.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
                 self.board.image("report", name, pngs[name])
+        for name, text in report.files.items():
+            folder.write(name, text)
         folder.write(SHOWN, shown)
         folder.write("table.tex", table_tex(report.printed, report.warnings))
         given = folder.summary["config"].get("command")  # A study from Python has none.
         command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
         closing = Section("command", "This report", notes=report.warnings, command=command)
-        folder.write("report.html", page(report.title, report.introduction, [*report.sections, closing], pngs))
+        again = repeat_command(report, folder.summary["config"], folder.path)
+        sections = [*report.sections, *[Section("repeat", "To repeat it", command=again)] * bool(again), closing]
+        folder.write("report.html", page(report.title, report.introduction, sections, pngs))
         self.board.text("report", "result", "    " + report.printed.text.replace("\n", "\n    "))
         folder.save_summary("finished")
         (folder.path / CHECKPOINT).unlink(missing_ok=True)

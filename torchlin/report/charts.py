@@ -11,6 +11,8 @@ from torchlin.report.content import Panel, Series
 from torchlin.report.legends import once, readable
 from torchlin.report.style import COLOURS, MARKERS, add_legend, new_figure, positive, text
 
+_LINES: dict[str, Any] = {"dashes": (0, (9, 3)), "dash dot dot": (0, (5, 2, 1, 2, 1, 2)), "sparse dots": (0, (1, 4))}
+
 
 def _plot(axes: Axes, series: Series, log: Sequence[bool]) -> Any:
     x, y = (
@@ -23,7 +25,7 @@ def _plot(axes: Axes, series: Series, log: Sequence[bool]) -> Any:
         x,
         y,
         color=colour,
-        ls=(0, (9, 3)) if series.line == "dashes" else series.line,
+        ls=_LINES.get(series.line, series.line),
         marker=marker or "",
         ms=13 if star else series.size,
         lw=1.6 if series.line == "-" else 1.1,

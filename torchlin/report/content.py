@@ -13,7 +13,7 @@ class Series:
     x: Any
     y: Any
     colour: int = 0  # An index into the palette, which also picks the marker.
-    line: str = "-"  # Matplotlib's line style, "dashes" for long ones, or "" for points alone.
+    line: str = "-"  # Matplotlib's line style, one of those in charts.py, or "" for points alone.
     marker: bool | str = True
     se: Any = None
     size: float = 4.5
@@ -67,6 +67,14 @@ class Printed(NamedTuple):
         return "\n\n".join(filter(None, ["\n".join(self.heading), *map(aligned, self.tables), "\n".join(self.notes)]))
 
 
+class Repeat(NamedTuple):
+    """A command that evaluates a problem which the study has written."""
+
+    table: str  # Its path within the folder.
+    words: Sequence[str]
+    inherited: Sequence[str]  # The keys, or groups of them, that it keeps from the study's own command.
+
+
 @dataclass(frozen=True)
 class Report:
     title: str
@@ -75,6 +83,8 @@ class Report:
     summary: dict[str, Any]
     printed: Printed
     warnings: Sequence[str] = ()
+    files: Mapping[str, str] = field(default_factory=dict)  # Text, by its path within the folder.
+    repeat: Repeat | None = None
 
 
 class Trace(NamedTuple):

@@ -9,6 +9,8 @@ BOUNDS = {
     "gd_upper_ridge_type": "GD upper bound (Theorem 3.1)",
     "gd_lower": "GD lower bound (Theorem 4.1)",
     "gd_upper_sgd_type": "GD upper bound (Theorem 4.3)",
+    "gd_upper_tight": "GD tight upper bound (Kim et al.)",
+    "gd_lower_tight": "GD tight lower bound (Kim et al.)",
     "ridge_upper": "ridge upper bound (Prop. 2.1)",
     "ridge_lower": "ridge lower bound (Prop. 2.1)",
     "sgd_upper": "SGD upper bound (Prop. 2.2)",

@@ -19,7 +19,7 @@ Overlay = Mapping[str, Callable[[Any, Array], Any]]
 
 # They name columns of curves.csv, results.csv and bounds.csv.
 _TAKEN = re.compile(
-    "step|excess_risk(_se)?|bias|variance|epochs|samples_seen|step_sum|problem|n|algo(\\..*)?|key|value|regularisation|"
+    "step|excess_risk(_se)?|bias|variance|epochs|samples_seen|step_sum|problem|n|algo(\\..*)?|ratio|sampled_ratio|sampled_se|noise_var|key|value|regularisation|"
     "(tuning_)?risk(_se)?|best|edge|status|diverged_trials|method|data_mode|note|paper_exponent|.*_applies|"
 )
 _NOT_TERMS = {"bound", "step", "value", "applies", "reason"}
@@ -69,6 +69,8 @@ def _terms(name: str, bound: Callable[[At, Array], Any], plan: Plan, at: Instanc
     t = np.minimum(t, plan.form.time) if isinstance(plan.form, Flow) else t.copy()
     with np.errstate(all="ignore"):  # Such as 1/t at t = 0.
         found = bound(At(at.spectrum, at.n, at.gaussian, at.constants, plan, name), t)
+    if isinstance(found, Terms):  # Made from a built-in one.
+        return found
     named = found if isinstance(found, Mapping) else {name: found}
     try:
         if not named or _NOT_TERMS & set(named) or any(term is None for term in named.values()):

@@ -1,6 +1,5 @@
 """method=predict as an evaluator: expectations, with no sample and no trials."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,7 +24,7 @@ class Predictor:
             self._resolve(job)
 
     def _resolve(self, job: Job) -> Resolved:
-        resolved = job.resolve((math.inf, self.spec.top_eigenvalue if "gram" in job.reads else self.spec.gram_estimate))
+        resolved = job.resolve(self.spec.predicted_extremes(job.reads))
         if isinstance(resolved.plan.form, RationalFilter):
             predict_filter.check(resolved.plan.form, self.spec.spectrum, self.spec.n)
         return resolved

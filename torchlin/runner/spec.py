@@ -12,7 +12,7 @@ from torchlin.runner import overlay as overlays
 from torchlin.settings import SettingError, choice, flag, known_keys, settle, whole
 from torchlin.streams import KURTOSIS
 from torchlin.theory.bounds import Constants, Instance
-from torchlin.theory.kappa import top_eigenvalue
+from torchlin.theory.kappa import least_eigenvalue, top_eigenvalue
 from torchlin.theory.predict_filter import gram_estimate
 
 
@@ -83,6 +83,20 @@ class Spec:
     @cached_property
     def top_eigenvalue(self) -> float:
         return top_eigenvalue(self.spectrum, self.n)
+
+    @cached_property
+    def least_eigenvalue(self) -> float:
+        spectrum = self.spectrum
+        return least_eigenvalue(
+            (spectrum.bands_near(0) if spectrum.d < self.n else spectrum.bands()).coarse(0), float(self.n)
+        )
+
+    def predicted_extremes(self, reads: frozenset[str]) -> tuple[float, float]:
+        """The least and the largest Gram eigenvalue, where a plan reads them."""
+        return (
+            self.least_eigenvalue if "gram_min" in reads else math.inf,
+            self.top_eigenvalue if "gram" in reads else self.gram_estimate,
+        )
 
     def scales(self, extremes: Any = None) -> Scales:
         """With a trial's least and largest Gram eigenvalue, or else with stand-ins."""

@@ -18,6 +18,7 @@ from torchlin.studies.space import magnitudes
 from torchlin.studies.tuned import Tuned
 
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
+_BOUND_LINES |= {"gd_upper_tight": "dash dot dot", "gd_lower_tight": "sparse dots"}
 
 
 def _risks(rows: Sequence[SettingRow], x: Sequence[float], colour: int) -> Series:
@@ -68,7 +69,7 @@ def _against_regularisation(rows: Sequence[SettingRow], colour: int) -> Iterator
             yield Series(label, x, values, colour, line, False)
 
 
-def _figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Panel]]:
+def risk_figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Panel]]:
     """All risks against effective regularisation. An algorithm that has none is drawn against its key."""
     series: list[Series] = []
     levels, others, figures = [], [], {}
@@ -113,7 +114,7 @@ class Compare(Tuned):
             diverged = sum(each.status == "diverged" for each in tunings[algo])
             summary[algo] = row.summary | {"diverged_settings": diverged}
         title, introduction = f"{', '.join(best)} at n = {brief(spec.n)}", self._introduction(spec, rows)
-        figures, notes = _figures(list(tunings.values())), self._held_fixed(rows)
+        figures, notes = risk_figures(list(tunings.values())), self._held_fixed(rows)
         return Report(
             title,
             introduction,

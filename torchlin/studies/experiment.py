@@ -1,5 +1,6 @@
 """What a study is made of. A new one is a subclass of Experiment, and a YAML file that names it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -80,5 +81,8 @@ class Experiment(ABC):
     def refuse_unread(self, given: Iterable[str]) -> None:
         for key in given:
             if (group := key.partition(".")[0]) not in self.reads:
-                name, remedy = type(self).__name__.lower(), self.instead.get(group, "Leave it out")
+                name, remedy = (
+                    re.sub(r"\B([A-Z])", r"_\1", type(self).__name__).lower(),
+                    self.instead.get(group, "Leave it out"),
+                )
                 raise SettingError(f"study={name} would ignore the key {key}. {remedy}.")

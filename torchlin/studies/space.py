@@ -43,6 +43,7 @@ class SearchSpace:
     fixed: Setting = field(default_factory=dict)
     grid: Mapping[str, Any] = field(default_factory=dict)  # {key: values or {low, high}, …}
     free: bool = False  # Whether all its knobs are tuned.
+    hint: Setting = field(default_factory=dict)  # A setting that may be good, which its knobs are to try.
 
     def at(self, setting: Setting | None = None) -> Algorithm:
         return self.make({**self.fixed, **(setting or {})})
@@ -80,6 +81,9 @@ class SearchSpace:
                 if isinstance(values, Mapping)
                 else _listed(key, values)
             )
+        for key, value in self.hint.items():
+            if isinstance(knob := axes.get(key), Knob) and type(knob)._given is Knob._given:
+                axes[key] = replace(knob, also=[*knob.also, value])
         return list(axes.values())
 
     def variants(self, scales: Scales) -> list[Algorithm]:

@@ -26,9 +26,12 @@ class Tuned(Experiment):
     tunings: ClassVar[tuple[str, ...]] = ("best", "free")
     instead: ClassVar = {"algo": "Use study.algos=[...] and +study.set.<algo>.<key>=", "n": "Use study.n=[...]"}
 
+    def _names(self) -> Sequence[str]:
+        return self.algos
+
     def _spaces(self, makers: Mapping[str, Maker]) -> list[SearchSpace]:
-        if not makers or len(makers) != len(self.algos):
-            raise SettingError(f"study.algos={self.algos} must name algorithms, each once, as in [gd,ridge].")
+        if not makers or len(makers) != len(self._names()):
+            raise SettingError(f"study.algos={self._names()} must name algorithms, each once, as in [gd,ridge].")
         for group, keys in (("set", self.set), ("grid", self.grid)):
             known_keys(f"study.{group}.", keys, makers)
             for algo, settings in keys.items():

@@ -24,7 +24,7 @@ from torchlin.studies.space import Listed, SearchSpace
 from torchlin.tuner import least
 
 
-def _typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
+def typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
     """Its default setting, and those that span its search, less any that are refused."""
     jobs, refusals = [], []
     for algo in space.at(), *space.variants(spec.scales()):
@@ -39,7 +39,7 @@ def _typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
 
 def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int) -> Evaluator:
     """One that puts every setting of these algorithms on the same samples."""
-    jobs = [_typical_jobs(spec, space) for space in spaces]
+    jobs = [typical_jobs(spec, space) for space in spaces]
     for name in spec.overlay:
         unsuited = []
         for job, *_ in jobs:
@@ -79,7 +79,7 @@ def _measured(row: SettingRow, job: Job, curve: Curve, with_bounds: bool) -> Set
 
 def tune(evaluator: Evaluator, space: SearchSpace, problem: str, with_bounds: bool = True) -> list[SettingRow]:
     """A row for each setting tried, or after a joint search for those of interest."""
-    spec, method = evaluator.spec, _typical_jobs(evaluator.spec, space)[0].method
+    spec, method = evaluator.spec, typical_jobs(evaluator.spec, space)[0].method
     is_single = all(isinstance(axis, Listed) and len(axis.values) == 1 for axis in space.axes(spec.scales()))
     with counter(f"tuning {space.name}", "settings") as count:
         tuned = reported = Risks(evaluator, evaluator.reported if is_single else evaluator.tuning, space, count.update)

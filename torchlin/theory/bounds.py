@@ -1,4 +1,4 @@
-"""The paper's seven bounds, term by term. Each takes the stopping times t, and returns a value for each."""
+"""The paper's seven bounds and its follow-up's two, term by term. Each gives a value for each stopping time t."""
 
 import math
 from collections.abc import Callable
@@ -97,12 +97,12 @@ def _sums(spectrum: Spectrum, k: float) -> _Sums:
     return known[k]
 
 
-def _split(spectrum: Spectrum, k: Array, level: Array) -> tuple[Array, Array, Array]:
+def _split(spectrum: Spectrum, k: Array, level: Array, with_dimension: bool = True) -> tuple[Array, Array, Array]:
     """level²‖w*‖² in Σ⁻¹_{0:k}; ‖w*‖² in Σ_{k:∞}; and k + Σ_{i>k} λᵢ²/level²."""
     indices, rows = np.unique(k, return_inverse=True)
     sums = _Sums(*np.array([_sums(spectrum, index) for index in indices])[rows].T)
     head = np.divide(level, sums.head_scale, out=np.zeros(len(k)), where=k > 0)
-    tail = np.divide(sums.tail_scale, level, out=np.zeros(len(k)), where=np.greater(sums.tail, 0))
+    tail = np.divide(sums.tail_scale, level, out=np.zeros(len(k)), where=np.greater(sums.tail, 0) & with_dimension)
     return sums.head * head**2, np.asarray(sums.tail_energy), k + sums.tail * tail**2
 
 
@@ -134,6 +134,49 @@ def gd_lower(at: Instance, t: Array, lr: float) -> Terms:
     return Terms(terms, indices, 1 / at.constants.c1, gram_limit=1 / lr)
 
 
+def _damped_head(spectrum: Spectrum, k: Array, lr: float, t: Array, level: Array | None = None) -> Array:
+    """Σ_{i≤k} eᵢ|1 − ηλᵢ|^t, with each term times (level/λᵢ)² if there is a level."""
+    head = np.zeros(len(t))
+    for index in np.unique(k[k > 0]):
+        lam, _, energy = spectrum.bands(0, index)
+        for rows in np.array_split(np.flatnonzero(k == index), 1 + len(lam) * np.sum(k == index) // 2**22):
+            damping = np.minimum(np.abs(decay(lr * lam, t[rows, None])), 1e300)
+            with np.errstate(over="ignore"):  # A diverging step.
+                head[rows] = (damping if level is None else damping * (level[rows, None] / lam) ** 2) @ energy
+    return head
+
+
+def _gd_tight(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
+    spectrum, n = at.spectrum, float(at.n)
+    indices = _ridge_type(at, _inverse(lr * t), lower=False)[1]
+    k, D = indices["k_star"], indices["D"]
+    head, tail, _ = _split(spectrum, k, np.maximum(spectrum.tail_trace(k) / n, UNDERFLOW), with_dimension=False)
+    terms = {
+        "optimisation": _damped_head(spectrum, k, lr, 2 * t),
+        "head_bias": head,
+        "tail_bias": tail,
+        "variance": spectrum.noise_var * D / n,
+    }
+    if not lower:
+        terms["effective_variance"] = spectrum.signal * D / n
+    too_large = at.constants.c2 * lr * (float(spectrum.eigenvalue(1)) + spectrum.trace / n) > SLACK
+    violations = {"η > 1/(c2(λ₁ + tr Σ/n))": too_large, "t < 1": t < 1} | _too_many_components(at, k)
+    return Terms(terms, indices, at.constants.c1 ** (-1 if lower else 1), violations)  # type: ignore[arg-type]
+
+
+def gd_upper_tight(at: Instance, t: Array, lr: float) -> Terms:
+    """Kim, Fu, Bartlett, Lee and Wu's Corollary 3.1, with k* and D of Theorem 3.1:
+
+    c₁(‖(I − ηΣ)^t w*‖²_{Σ_{0:k*}} + (Σ_{i>k*} λᵢ/n)²‖w*‖²_{Σ⁻¹_{0:k*}} + ‖w*‖²_{Σ_{k*:∞}} + (σ² + ‖w*‖²_Σ)D/n).
+    """
+    return _gd_tight(at, t, lr, lower=False)
+
+
+def gd_lower_tight(at: Instance, t: Array, lr: float) -> Terms:
+    """The same corollary's lower bound: those terms with σ²D/n as the last, over c₁."""
+    return _gd_tight(at, t, lr, lower=True)
+
+
 def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
     """Theorem 4.3: c₁(‖(I − ηΣ)^{t/2}w*‖²_{Σ⁻¹_{0:k*}}/(ηt)² + ‖w*‖²_{Σ_{k*:∞}} + V + σ²D/n).
 
@@ -143,15 +186,8 @@ def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
     k = _critical_index(at, level, with_tail=False)
     undamped, tail, D = _split(spectrum, k, level)
     D1 = k + lr * t * spectrum.tail_trace(k)
-    head = np.zeros(len(t))
-    for index in np.unique(k[k > 0]):
-        lam, _, energy = spectrum.bands(0, index)
-        for rows in np.array_split(np.flatnonzero(k == index), 1 + len(lam) * np.sum(k == index) // 2**22):
-            damping = np.minimum(np.abs(decay(lr * lam, t[rows, None])), 1e300)
-            with np.errstate(over="ignore"):  # A diverging step.
-                head[rows] = (damping * (level[rows, None] / lam) ** 2) @ energy
     terms = {
-        "head_bias": head,
+        "head_bias": _damped_head(spectrum, k, lr, t, level),
         "tail_bias": tail,
         "effective_variance": undamped * (D / n + (D1 / n) ** 2 if at.gaussian else D1 / n),
         "variance": spectrum.noise_var * D / n,
@@ -222,4 +258,5 @@ def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Ter
     return _sgd(at, t, lr, log_base, lower=True)
 
 
-NAMES = ("gd_upper_ridge_type", "gd_lower", "gd_upper_sgd_type", "ridge_upper", "ridge_lower", "sgd_upper", "sgd_lower")
+OF_GD = gd_upper_ridge_type, gd_lower, gd_upper_sgd_type, gd_upper_tight, gd_lower_tight
+NAMES = tuple(bound.__name__ for bound in (*OF_GD, ridge_upper, ridge_lower, sgd_upper, sgd_lower))

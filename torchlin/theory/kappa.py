@@ -1,5 +1,7 @@
 """κ(z), the penalty on Σ that a penalty z on the sample amounts to: κ(1 − Σ mλ/(λ + κ)/n) = z."""
 
+from functools import lru_cache
+
 import numpy as np
 import scipy
 
@@ -9,15 +11,12 @@ from torchlin.settings import SettingError
 
 
 def on_real_axis(bands: Bands, n: float, z: Array) -> Array:
-    """For penalties from 0 up, or for a single negative one."""
-    return np.array([_of_negative_penalty(bands, n, z[0])]) if z[0] < 0 else bands.kappa(z, n)
+    """For penalties from 0 up, or for negative ones."""
+    return _of_negative_penalties(bands, n, z) if z[0] < 0 else bands.kappa(z, n)
 
 
-def _of_negative_penalty(bands: Bands, n: float, z: float) -> float:
-    """The branch that continues from z > 0 ends where dz/dκ = 0, at the edge of the sample's spectrum."""
-
-    def penalty(kappa: float) -> float:
-        return float(bands.penalty_of(np.array(kappa), n)[0])
+def least_eigenvalue(bands: Bands, n: float) -> float:
+    """The lower edge of the sample's spectrum on the rows' span. There dz/dκ = 0, and the branch from z > 0 ends."""
 
     def slope(log_size: float) -> float:
         return float(bands.penalty_of(np.array(sign * np.exp(log_size)), n)[1])
@@ -27,12 +26,21 @@ def _of_negative_penalty(bands: Bands, n: float, z: float) -> float:
     sign, size = (1, ceiling) if d > n else (-1, max(bands.eigenvalue.min(), 1e-290) * (1 - 1e-15))
     low, high = -690, float(np.log(size))
     edge = sign * np.exp(scipy.optimize.brentq(slope, low, high) if slope(low) * slope(high) < 0 else high)
-    limit = penalty(edge) if d != n else 0.0
-    if z <= limit:
+    return max(-float(bands.penalty_of(np.array(edge), n)[0]), 0.0) if d != n else 0.0
+
+
+def _of_negative_penalties(bands: Bands, n: float, z: Array) -> Array:
+    """Newton's steps fall to κ from that of no penalty."""
+    if z.min() <= (limit := -least_eigenvalue(bands, n)):
         raise SettingError(
-            f"algo.penalty={z:g} makes the loss non-convex on the rows' span. Keep it above {min(limit, 0):.6g}."
+            f"algo.penalty={z.min():g} makes the loss non-convex on the rows' span. Keep it above {limit + 0:.6g}."
         )
-    return scipy.optimize.brentq(lambda kappa: penalty(kappa) - z, edge, ceiling, xtol=1e-300, maxiter=2000)
+    kappa = bands.kappa(0 * z, n)
+    for _ in range(200):
+        kappa, before = np.minimum(bands.newton(kappa, z, n)[0], kappa), kappa
+        if (before - kappa <= 1e-13 * abs(kappa)).all():
+            break
+    return kappa
 
 
 def _least_shown(lam: Array, share: Array) -> tuple[float, float]:
@@ -45,6 +53,7 @@ def _least_shown(lam: Array, share: Array) -> tuple[float, float]:
     return float(np.exp(found.x)), float(found.fun)
 
 
+@lru_cache(maxsize=8)
 def top_eigenvalue(spectrum: Spectrum, n: int) -> float:
     """The predicted mean of ‖XXᵀ‖/n.
 

@@ -16,7 +16,7 @@ from torchlin.problems.spectrum import Array, Bands
 from torchlin.theory import cells
 from torchlin.theory.epoch_cells import Cells
 
-_BLOCK, _ROUNDS, _SETTLED = 16, 60, 1e-4
+_BLOCK, _ROUNDS = 16, 60
 
 
 class Unstable(ArithmeticError):
@@ -34,6 +34,8 @@ def _set_rows(symmetric: Array, rows: slice, values: Array) -> None:
 
 
 class MeanField:
+    tolerance = 1e-4  # Of the iteration in a block.
+
     def __init__(self, form: Visits, bands: Bands, noise_var: float, edges: Sequence[int], coefficients: Cells) -> None:
         self.n, self.m, self.order = float(form.batches.n), bands.multiplicity, form.batches.order
         self.cell = cell = Cells(*(np.pad(each, ((1, 0), (0, 0))) for each in coefficients))
@@ -81,7 +83,7 @@ class MeanField:
             K = self.mask[rows, :stop] * np.einsum("tbs,bs->ts", mean, self.m[:, None] * self.a[:, :stop])
             known = K - K[:, :start] @ self.GK[:start, :stop]
             GK = scipy.linalg.solve_triangular(np.eye(stop - start) + K[:, rows], known, lower=True, check_finite=False)
-            if (abs(GK - self.GK[rows, :stop]).sum(1) <= _SETTLED * abs(GK).sum(1)).all():
+            if (abs(GK - self.GK[rows, :stop]).sum(1) <= self.tolerance * abs(GK).sum(1)).all():
                 self.G[:, :stop] = G
                 self._keep(rows, mean)
                 return mean, end
@@ -94,7 +96,10 @@ class MeanField:
         """Small blocks are joined, since each costs a call in every later round."""
         if self.G_means and rows.stop - self.G_means[-1][0].start <= 2 * _BLOCK:
             earlier, block = self.G_means.pop()
-            rows, mean = slice(earlier.start, rows.stop), np.vstack([np.pad(block, ((0, 0), (0, 0), (0, len(mean)))), mean])
+            rows, mean = (
+                slice(earlier.start, rows.stop),
+                np.vstack([np.pad(block, ((0, 0), (0, 0), (0, len(mean)))), mean]),
+            )
         self.G_means.append((rows, mean))
 
     def _own(self, stop: int) -> Array:
@@ -146,7 +151,7 @@ class MeanField:
             moved, fed = V + added - self.V[:, t], fed + added
             self.V[:, t], self.C[:, t, t] = V + added, self.C[:, t, t] + step
             scale = self.V[:, t].sum(1) + 1e-3 * self.V[:, t].sum()
-            settled &= bool((abs(moved).sum(1) <= _SETTLED * abs(scale)).all())
+            settled &= bool((abs(moved).sum(1) <= self.tolerance * abs(scale)).all())
         return settled
 
     def _feed(self, rows: slice, mean: Array, end: Array) -> None:
@@ -172,13 +177,14 @@ class MeanField:
         so_far, steps = slice(t + 1), self.averaged[: t + 1].sum()
         p, w, a = self.G_sum[:, so_far] / steps, self.averaged[so_far] / steps, self.a[:, so_far]
         y, y_within = p * a, (p - w / np.maximum(a, 1e-300)) * np.sqrt(self.cell.uneven[so_far].T)
-        Xi = self.Xi[:, so_far, so_far]
-        if self.order is fixed:
-            within = _quadratic(y_within[None], Xi)[:, 0]
+        Xi, V, Q = self.Xi[:, so_far, so_far], self.V_mean[:, so_far].mT, self.Q[:, so_far]
+        if self.order is fixed:  # A coordinate's own risk recurs with the rows, as the residual does.
+            spread = np.sqrt(self.m[:, None] + np.maximum(V, 0) / np.maximum(Q[:, None], 1e-300))
+            noise = sum(((each * spread) @ Xi * each * spread).sum((1, 2)) for each in (y, y_within))
         else:
-            within = self.Q[:, so_far] / self.rows[so_far] @ (y_within**2).T
-        own = np.einsum("bs,rsb->r", (y**2 + y_within**2) / self.rows[so_far], self.V_mean[:, so_far])
-        return self.V[:, 0] @ p[:, 0] ** 2 + (_quadratic(y[None], Xi)[:, 0] + within) @ self.m + own
+            own = ((y**2 + y_within**2) / self.rows[so_far] * V).sum((1, 2))
+            noise = (_quadratic(y[None], Xi)[:, 0] + Q / self.rows[so_far] @ (y_within**2).T) @ self.m + own
+        return self.V[:, 0] @ p[:, 0] ** 2 + noise
 
     def risks(self, wanted: set[int]) -> Iterator[Array]:
         """Of each target, at the ends of the wanted cells."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -53,29 +54,48 @@ def _beyond_mean_field(
     return doubts | {_LARGE_STEP: (again > 0) & (excess > 0.04 * risk)}
 
 
-def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+def _breaks(form: Visits, spectrum: Spectrum) -> tuple[list[int], float]:
+    """Of the schedule; and its largest rate."""
     top = float(spectrum.eigenvalue(1))
     breaks = form.breaks(1.1, 0.01 / top)
     if (peak := form.mean_rates(breaks).max()) * top >= 1:
         raise SettingError(
             f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
         )
+    return breaks, peak
 
-    def at_level(level: int) -> Array | None:
-        edges = epoch_cells.partition(form, spectrum, breaks, steps, level)
-        bands = cells.coarse_bands(form, spectrum, level)
-        entries = len(edges) ** 2 * max(len(bands.eigenvalue), 16)
-        if entries > _MAX_ENTRIES or (level > 1 and entries * len(edges) > _MAX_WORK) or level > 5:
-            return None
-        coefficients = epoch_cells.coefficients(form, bands.eigenvalue, breaks, edges)
-        field = MeanField(form, bands, spectrum.noise_var, edges, coefficients)
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                return np.maximum(np.transpose(list(field.risks({bisect_left(edges, step) for step in steps}))), 0)
-        except Unstable:
-            return np.full((len(field.noise), len(steps)), np.inf)
 
-    found = cells.refined(form, spectrum, at_level)
+def _at_level(
+    form: Visits,
+    spectrum: Spectrum,
+    breaks: list[int],
+    steps: Sequence[int],
+    level: int,
+    tolerance: float = MeanField.tolerance,
+) -> Array | None:
+    edges = epoch_cells.partition(form, spectrum, breaks, steps, level)
+    bands = cells.coarse_bands(form, spectrum, level)
+    entries = len(edges) ** 2 * max(len(bands.eigenvalue), 16)
+    if entries > _MAX_ENTRIES or (level > 1 and entries * len(edges) > _MAX_WORK) or level > 5:
+        return None
+    coefficients = epoch_cells.coefficients(form, bands.eigenvalue, breaks, edges)
+    field = MeanField(form, bands, spectrum.noise_var, edges, coefficients)
+    field.tolerance = tolerance
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.maximum(np.transpose(list(field.risks({bisect_left(edges, step) for step in steps}))), 0)
+    except Unstable:
+        return np.full((len(field.noise), len(steps)), np.inf)
+
+
+def roughly(form: Visits, spectrum: Spectrum) -> Array | None:
+    """Each target's last risk at the coarsest level."""
+    return _at_level(form, spectrum, _breaks(form, spectrum)[0], [form.last_step], 0, 0.05)
+
+
+def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+    breaks, peak = _breaks(form, spectrum)
+    found = cells.refined(form, spectrum, partial(_at_level, form, spectrum, breaks, steps))
     found.doubts.update(_beyond_mean_field(form, spectrum, steps, found.risk, peak))
     return found
 

@@ -1,8 +1,7 @@
 """The expected risk of a user's filter, through a sum of poles that is fitted to its gain."""
 
 import warnings
-from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import scipy
@@ -30,7 +29,9 @@ def _fit(rounded: bytes) -> tuple[Complex, Complex]:
     x = _X[-len(wanted) :]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That it is short of its tolerance, which we judge ourselves.
-        z = -scipy.interpolate.AAA(x[::2], (wanted * (_ADDED + x) / (1 + x))[::2], rtol=3e-6, max_terms=50, clean_up=False).poles()
+        z = -scipy.interpolate.AAA(
+            x[::2], (wanted * (_ADDED + x) / (1 + x))[::2], rtol=3e-6, max_terms=50, clean_up=False
+        ).poles()
     is_real = abs(z.imag) <= 1e-9 * abs(z)
     z = np.concatenate([z[~is_real & (z.imag > 0)], z[is_real & (z.real > 0)].real, [_ADDED]])
     terms = _terms(x, z)
@@ -40,8 +41,16 @@ def _fit(rounded: bytes) -> tuple[Complex, Complex]:
     return z, real + 1j * imaginary
 
 
-def poles_of(gain: Callable[[Array], Array], unit: float, top: float) -> Poles:
-    """For μ up to `top`. The knee, where μ·g(μ) first comes to half its height, is sought from `unit`."""
+def _gain(form: Filter, mu: Array) -> Array:
+    """As ever, it is given descending μ."""
+    order, values = np.argsort(-mu), np.empty(len(mu))
+    values[order] = form.gain(np.maximum(mu[order], 1e-300), np.ones((1, 1)))[0]
+    return values
+
+
+def poles_of(form: Filter, top: float) -> Poles:
+    """For μ up to `top`. The knee, where μ·g(μ) first comes to a half, is sought from the penalty."""
+    gain, unit = partial(_gain, form), abs(getattr(form, "penalty", 0)) or top
     probe = unit * 2.0 ** np.arange(200, -200, -1)
     probe = probe[probe <= max(top, probe[-1])]
     learnt = np.nan_to_num(abs(probe * gain(probe)))
@@ -69,14 +78,7 @@ def poles_of(gain: Callable[[Array], Array], unit: float, top: float) -> Poles:
 
 
 def predict(form: Filter, spectrum: Spectrum, n: int) -> Prediction:
-    def gain(mu: Array) -> Array:
-        """As ever, it is given descending μ."""
-        order, values = np.argsort(-mu), np.empty(len(mu))
-        values[order] = form.gain(np.maximum(mu[order], 1e-300), np.ones((1, 1)))[0]
-        return values
-
-    top = 2 * predict_filter.gram_estimate(spectrum, n)
-    poles = poles_of(gain, abs(getattr(form, "penalty", 0)) or top, top)
+    poles = poles_of(form, top=2 * predict_filter.gram_estimate(spectrum, n))
     bands = spectrum.bands().coarse(1e-6 * poles.start[0])
-    risk = predict_filter.of_poles(bands, float(n), spectrum.noise_var, poles, lambda lam: 1 - lam * gain(lam))
+    risk = predict_filter.of_poles(bands, float(n), spectrum.noise_var, poles, lambda lam: 1 - lam * _gain(form, lam))
     return risk.prediction(floor=1e-29 * spectrum.signal)

@@ -16,8 +16,12 @@ _WIDTH = 5e-4  # In log μ. The sample's eigenvalues within this of a threshold 
 _SCATTER, _ODDS = np.polynomial.hermite_e.hermegauss(7)
 
 
+def poles_at(rho: Array) -> Poles:
+    return Poles(rho, rho[:, None] * CUT.z, np.tile(CUT.weight, (len(rho), 1)), np.full(len(rho), 1e-8))
+
+
 def _at_thresholds(bands: Bands, n: float, noise_var: float, rho: Array) -> Risk:
-    poles = Poles(rho, rho[:, None] * CUT.z, np.tile(CUT.weight, (len(rho), 1)), np.full(len(rho), 1e-8))
+    poles = poles_at(rho)
     return predict_filter.of_poles(bands, n, noise_var, poles, lambda lam: 1.0 * (lam <= rho[:, None]), is_smooth=False)
 
 

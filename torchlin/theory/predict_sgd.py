@@ -15,6 +15,7 @@ from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
 from torchlin.settings import SettingError
+from torchlin.theory.cells import targets
 from torchlin.theory.prediction import ROUNDING, Prediction
 
 MAX_LOOP = 10**5
@@ -30,14 +31,14 @@ def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array
     _, (z,), (c,), (precision,) = Descent(1.0, steps).poles(np.array([float(steps)]))
     inverse = 1 / (z[:, None] + D)
     weight = 2 * c * z * (v @ inverse.T + noise[:, None] / z) / (1 - inverse @ u)
-    error = precision * np.max(np.abs(weight[0] / c) * np.abs(inverse @ u))
+    error = precision * np.max(np.abs(weight[:-1] / c) * np.abs(inverse @ u))
     return decay(D, float(steps)) * v + u * (weight @ inverse).real, float(error)
 
 
 def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[int]) -> Prediction:
     stages = list(form.stages())
-    lam, m, energy = spectrum.bands().coarse(1e-8 / max(sum(length * lr for length, lr in stages), 1e-200))
-    v, noise = np.stack([energy, 0 * energy]), np.array([0, spectrum.noise_var])  # Bias, and variance.
+    lam, m, _ = bands = spectrum.bands().coarse(1e-8 / max(sum(length * lr for length, lr in stages), 1e-200))
+    v, noise = targets(bands, spectrum.noise_var)
     ceiling = 1e13 * (spectrum.signal + spectrum.noise_var)
     risks, wanted, done, caveats = {0: v.sum(1)}, set(steps), 0, []
 
@@ -69,5 +70,5 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
 
 
 def _curve(risks: dict[int, Array], steps: Sequence[int], caveats: list[Caveat]) -> Prediction:
-    bias, variance = np.maximum([risks.get(step, np.full(2, np.inf)) for step in steps], 0).T
-    return Prediction(bias, variance, {caveat: np.ones(len(steps), dtype=bool) for caveat in caveats})
+    found = np.maximum([risks.get(step, risks[0] + np.inf) for step in steps], 0).T
+    return Prediction.of_targets(found, {caveat: np.ones(len(steps), dtype=bool) for caveat in caveats})

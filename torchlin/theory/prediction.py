@@ -21,7 +21,8 @@ class Prediction(NamedTuple):
 
     @classmethod
     def of_targets(cls, risks: Array, doubts: dict[Caveat, np.ndarray]) -> "Prediction":
-        return cls(risks[0], risks[1], doubts)
+        """The last is the noise alone. If there are several others, the bias has a row for each."""
+        return cls(risks[0] if len(risks) == 2 else risks[:-1], risks[-1], doubts)
 
     @classmethod
     def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":

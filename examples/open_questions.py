@@ -1,0 +1,75 @@
+"""Numerical evidence on the questions of the paper's Section 7. All of it takes about an hour on one core.
+
+python examples/open_questions.py [constants] [fast_spectra] [signed] [fixed] [reshuffle] [replacement]
+"""
+
+import sys
+from dataclasses import dataclass
+from itertools import product
+
+import torchlin
+from torchlin.algorithms import GD, Knob, MultiEpochSGD, Ridge
+from torchlin.problems import Exponential, PowerLaw
+
+
+def show(question, study):
+    worst = study.summary["worst_case"]
+    ratios = ", ".join(f"{each['ratio']:.4g} at n={each['n']:g}" for each in worst["found"])
+    sampled = [
+        f"{each['sampled_ratio']:.4g} ± {each['sampled_se']:.2g}" for each in worst["found"] if "sampled_se" in each
+    ]
+    print(
+        f"{question}: {ratios}; sampled {', '.join(sampled)}; {worst['verdict']}, n^{worst['exponent']:.3f}", flush=True
+    )
+
+
+def constants(n=(512, 1e4, 1e8)):
+    show("GD over ridge (Theorem 3.2)", torchlin.worst_case(["gd"], ["ridge"], n=n))
+    show("PCR over GD", torchlin.worst_case(["pcr"], ["gd"], n=n))
+
+
+def fast_spectra():
+    """Theorem 4.4 is about spectra that decay fast and continuously, unlike flat bands. So these are scanned."""
+    ratios = {}
+    for (family, a), r, signal, n in product(
+        [(PowerLaw, 1.25), (PowerLaw, 2), (PowerLaw, 4), (Exponential, 2)], (0.1, 0.5, 4), (1, 0.01), (1e4, 1e8)
+    ):
+        study = torchlin.compare(["gd", "sgd"], problem := family(a=a, r=r, signal=signal), n=n, method="predict")
+        ratios[f"{problem} at n={n:g}"] = study.summary["ratios"]["gd/sgd"]["value"]
+    print(
+        f"GD over SGD (Theorem 4.4): at most {max(ratios.values()):.4g}, on {max(ratios, key=ratios.get)}", flush=True
+    )
+
+
+@dataclass
+class NegativeRidge:
+    """Its penalty lies `margin` of the way from the edge of the sample's spectrum to 0."""
+
+    margin: float = 0.5
+    needs = "span"
+
+    def plan(self, scales):
+        return Ridge(penalty=(self.margin - 1) * min(scales.gram_min, scales.gram)).plan(scales)
+
+    def knob(self, scales):
+        return Knob("margin", 0.01, 1, limits=(1e-4, 1))
+
+
+def signed(n=(512, 1e4, 1e6)):
+    rivals = {"ridge": Ridge(), "negative ridge": NegativeRidge()}
+    show("GD with any step over ridge of either sign", torchlin.worst_case([GD()], rivals, n=n, tune="free", bands=2))
+
+
+def epochs(order, n=(1024, 1e6)):
+    ours = {"four epochs": MultiEpochSGD(order=order)}
+    keys = {"n": n, "snr": "inf", "set": {"four epochs": {"epochs": 4, "momentum": 0}}}
+    for steps, tune in ("limited", "best"), ("free", "free"):
+        show(
+            f"GD or SGD over four epochs, {order}, steps {steps}",
+            torchlin.worst_case(["gd", "sgd"], ours, tune=tune, **keys),
+        )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("constants", "fast_spectra", "signed", "fixed", "reshuffle", "replacement"):
+        epochs(name) if name in ("fixed", "reshuffle", "replacement") else globals()[name]()

@@ -1,0 +1,12 @@
+_target_: torchlin.studies.worst_case.WorstCase
+algos: [gd] # the least tuned risk among these,
+against: null # over the least among these, such as [ridge];
+bound: null # or else over a bound: its name, or your module.function
+n: [1e4, 1e6, 1e8]
+snr: 1 # the signal is at most this many times the noise; inf allows no noise
+bands: 3 # of equal eigenvalues, at most
+tune: best # each algorithm's first knob; or free: all its knobs
+tune_trials: null # with method=exact, the trials to search on; by default half of trials
+set: {} # fix a key: +study.set.gd.lr=0.1/trace
+grid: {} # tune these keys: '+study.grid.gd.lr=[0.1/trace,0.5/trace]'
+jobs: 1 # processes to spread over, with the joblib extra

@@ -1,0 +1,198 @@
+"""study=worst_case: the problem on which some algorithms do worst against others, or against a bound."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any, ClassVar
+
+from torchlin.forms.visits import Visits
+from torchlin.problems import Table
+from torchlin.report.content import Printed, Repeat, Report, Section, Trace
+from torchlin.report.legends import readable
+from torchlin.report.progress import counter
+from torchlin.report.tables import held_fixed, number
+from torchlin.runner.job import Job
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError, brief, choice, real, whole
+from torchlin.studies.compare import risk_figures
+from torchlin.studies.experiment import Maker, Rows, Unit
+from torchlin.studies.rows import best_of
+from torchlin.studies.tuned import Tuned
+from torchlin.studies.tuning import shared_evaluator, typical_jobs
+from torchlin.studies.worst_case import report as shown
+from torchlin.studies.worst_case.menu import Menu
+from torchlin.studies.worst_case.questions import Dominance, Question, Tightness
+from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow, confirmed, scored
+from torchlin.studies.worst_case.search import Search
+from torchlin.theory.predict_sgd import is_plain_pass
+
+ADDED_N = 512  # Searched too if no size can be sampled.
+MAX_BANDS = 8
+_PLAIN = Table([0.5, 0.01], [1, 0], [1, 50])  # On which settings are checked.
+
+
+def _spectra(question: Question, spec: Spec, jobs: Sequence[Job]) -> int:
+    """How many to try for each band: fewer, where each is costly."""
+    if spec.method == "exact":
+        return 80
+    passes = [job.plan.form for job in jobs if isinstance(job.plan.form, Visits)]
+    if any(len(menu.space.axes(spec.scales())) > 1 for menu in question.menus) or not all(map(is_plain_pass, passes)):
+        return 200
+    return 500 if passes else 800
+
+
+def _worst(question: Question, spec: Spec, bands: int, spectra: int, tuning_trials: int) -> list[WorstRow]:
+    with counter(f"searching at n={brief(spec.n)}", "spectra") as count:
+        cases = Search(question, spec, count.update).run(bands, spectra * max(bands, 2))
+    best: list[WorstRow] = []
+    for case in cases:  # The first may not bear the tuner's scrutiny.
+        if best and case.ratio < 1.02 * best[0].ratio:
+            continue
+        if (rows := scored(question, case, spec, tuning_trials)) and (not best or rows[0].ratio > best[0].ratio):
+            best = rows
+        if best and spec.method == "exact":  # Its ratio is of the reported trials, on which nothing may be chosen.
+            break
+    if not best:
+        raise SettingError(
+            f"At n={brief(spec.n)}, every problem tried came with a warning, or the bound applied to none. "
+            "Raise study.n, or use method=exact."
+        )
+    return confirmed(question, best, spec)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstCase(Tuned):
+    algos: Sequence[str] = ("gd",)
+    against: Sequence[str] | None = None
+    bound: str | Callable[..., Any] | None = None
+    n: Sequence[int] | int = (10**4, 10**6, 10**8)
+    snr: float | str = 1.0
+    bands: int = 3
+    reads: ClassVar = tuple(key for key in Tuned.reads if key not in ("n", "problem"))
+    instead: ClassVar = {**Tuned.instead, "problem": "It searches the problems, within study.snr and study.bands"}
+
+    def _names(self) -> Sequence[str]:
+        return [*self.algos, *(self.against or ())]
+
+    def _sizes(self) -> list[int]:
+        given = self.n if isinstance(self.n, list | tuple) and self.n else [self.n]
+        return sorted({whole("study.n", n, low=2, high=10**40) for n in given})
+
+    def _bound_name(self) -> str:
+        return self.bound if isinstance(self.bound, str) else getattr(self.bound, "__name__", "bound")
+
+    def _spec(self, spec: Spec) -> Spec:
+        method = "predict" if spec.method == "auto" else choice("method", spec.method, ("predict", "exact"))
+        if method == "predict" and spec.design != "gaussian":
+            raise SettingError(
+                f"The search predicts for Gaussian data, not {spec.design}. Add method=exact, with a small n."
+            )
+        if method == "exact" and self._sizes()[-1] > MAX_SAMPLED:
+            raise SettingError(
+                f"method=exact samples at every step of the search. Give study.n up to {MAX_SAMPLED}, such as [16,32]."
+            )
+        is_own = callable(self.bound) or ("." in str(self.bound) and self.bound not in spec.overlay)
+        overlay: dict[str, Any] = {**spec.overlay, self._bound_name(): self.bound} if is_own else dict(spec.overlay)
+        return replace(spec, problem=_PLAIN, method=method, overlay=overlay)
+
+    def _question(self, spec: Spec, makers: Mapping[str, Maker]) -> Question:
+        if bool(self.against) == bool(self.bound) or not self.algos:
+            raise SettingError(
+                "Give study.algos, and either study.against, such as [ridge], or study.bound, such as gd_lower."
+            )
+        snr = math.inf if self.snr in ("inf", math.inf) else real("study.snr", self.snr, 1e-30, 1e30)
+        tuning = range(spec.trials, spec.trials + self._tuning_trials(spec))
+        menus = {space.name: Menu(space, tuning, 2**0.5 if self.bound else 2) for space in self._spaces(makers)}
+        if self.against:
+            return Dominance([menus[name] for name in self.algos], [menus[name] for name in self.against], snr)
+        return Tightness(list(menus.values()), self._bound_name(), snr)
+
+    def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
+        spec, sizes, units = self._spec(spec), self._sizes(), {}
+        question, bands = self._question(spec, makers), whole("study.bands", self.bands, high=MAX_BANDS)
+        for at in (replace(spec, n=n) for n in [ADDED_N] * (sizes[0] > MAX_SAMPLED) + sizes):
+            shared_evaluator(at, [menu.space for menu in question.menus], 0)
+            jobs = [typical_jobs(at, menu.space)[0] for menu in question.menus]
+            if self.bound:
+                choice(
+                    "study.bound", self._bound_name(), dict.fromkeys(name for job in jobs for name in job.plan.bounds)
+                )
+            work = partial(_worst, question, at, bands, _spectra(question, at, jobs), self._tuning_trials(spec))
+            units[f"the worst at n={at.n}"] = Unit(work, WorstRow)
+        return units
+
+    def traces(self, unit: str, rows: Sequence[WorstRow]) -> Iterator[Trace]:
+        yield Trace("worst_case", "ratio_by_n", [rows[0].n], [rows[0].ratio], is_geometric=True)
+
+    def _ratio_text(self) -> str:
+        ours, theirs = (" or ".join(map(readable, names or ())) for names in (self.algos, self.against))
+        if self.against:
+            return f"tuned {ours} over tuned {theirs}"
+        pair = [f"the risk of {ours}", readable(self._bound_name())]
+        return " over ".join(pair[::-1] if "lower" in self._bound_name() else pair)
+
+    def _repeat(self, row: WorstRow, rows: Sequence[WorstRow]) -> Repeat:
+        """With a bound, it tries the worst setting alone."""
+        algos = list(dict.fromkeys(each.algo for each in rows))
+        keys = [
+            f"problem.noise_var={row.noise_var!r}",
+            f"n={row.n}",
+            f"method={row.method}",
+            f"study.algos=[{','.join(algos)}]",
+        ]
+        if not self.bound:
+            return Repeat(shown.table_path(row), ["study=compare", *keys], ("study.set", "study.grid", "study.tune"))
+        keys += [f"++study.set.{row.algo}.{key.removeprefix('algo.')}={value}" for key, value in row.setting.items()]
+        own = [f"+overlay.my_bound={self.bound}"] * ("." in str(self.bound))
+        return Repeat(shown.table_path(row), ["study=compare", *keys, *own], (f"study.set.{row.algo}",))
+
+    def report(self, spec: Spec, rows: Rows) -> Report:
+        found: list[WorstRow] = [best_of(unit) for unit in rows.values()]
+        verdict, exponent, warnings = shown.judged(found, self._sizes())
+        last, best = list(rows.values())[-1], [row for unit in rows.values() for row in unit if row.best]
+        ratios = [["n", "worst ratio", "sampled", "at"]]
+        for row in found:
+            settings = "; ".join(f"{each.algo}: {each.setting_text}" for each in best if each.n == row.n)
+            ratios.append([brief(row.n), number(row.ratio), number(row.sampled_ratio, row.sampled_se), settings])
+        bands = [["eigenvalue", "multiplicity", "signal in the band"]]
+        bands += [[number(lam), brief(m), number(energy * m)] for lam, energy, m in found[-1].bands]
+
+        title = f"The worst case of {self._ratio_text()}"
+        introduction = (
+            f"Over problems of up to {self.bands} flat bands, with trace at most 1 and signal at most {self.snr} "
+            f"times the noise; by method={found[0].method}." + " Each side may also return 0." * bool(self.against)
+        )
+        growth = "" if math.isnan(exponent) else f" The ratio grows like n^{exponent:.3f}."
+        finding = f"Verdict: {verdict}; {shown.MEANINGS[verdict]}.{growth} This is numerical evidence, and no proof."
+        problem = f"The bands are the worst problem at n={brief(found[-1].n)}, with noise_var={found[-1].noise_var:g}."
+        fixed = held_fixed((row.algo, row.fixed) for row in best)
+        tunings = [list(group) for _, group in groupby(last, lambda row: row.algo)]
+        if self.bound:
+            tunings = [
+                [
+                    replace(row, bounds={k: v for k, v in row.bounds.items() if k == self._bound_name()})
+                    for row in tunings[0]
+                ]
+            ]
+        figures = {"problem": shown.problem_panels(found[-1]), "risks": risk_figures(tunings)["compare"]}
+        if self.bound:
+            figures["risks"] = [replace(panel, title="The star marks the worst setting.") for panel in figures["risks"]]
+        ratio = {"worst_case": [shown.ratio_panel(found, "worst ratio")]}
+        sections = [
+            Section(
+                "worst_case", "The ratio", rule=shown.RULE, finding=finding, figures=ratio, table=ratios, notes=fixed
+            ),
+            Section("problem", f"The worst problem at n = {brief(found[-1].n)}", figures=figures, table=bands),
+        ]
+        return Report(
+            title,
+            introduction,
+            sections,
+            {"worst_case": {"verdict": verdict, "exponent": exponent, "found": list(map(shown.summary_of, found))}},
+            Printed([title, introduction], [ratios, bands], [problem, *fixed, finding, shown.RULE]),
+            warnings,
+            {shown.table_path(row): shown.table_text(row) for row in found},
+            self._repeat(found[-1], last),
+        )

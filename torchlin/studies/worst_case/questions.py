@@ -1,0 +1,163 @@
+"""What is maximised on one spectrum: one side's tuned risk over the other's, or a risk against a bound."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from torchlin.forms.filters import Descent
+from torchlin.problems.spectrum import Array
+from torchlin.runner.bounds_table import bound_columns
+from torchlin.runner.curve import Curve
+from torchlin.runner.overlay import Unsuited
+from torchlin.runner.predictor import Predictor
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError
+from torchlin.studies.space import Setting
+from torchlin.studies.worst_case.menu import Line, Menu
+from torchlin.studies.worst_case.problems import Flat
+
+
+class Case(NamedTuple):
+    ratio: float
+    problem: Flat
+    risk: float  # The smaller of the two numbers.
+    settings: dict[str, Setting]  # Of the algorithms that attain it. One that does best to return 0 has none.
+
+
+def _risk(spec: Spec, menu: Menu, setting: Setting) -> float:
+    """As it would be reported, or NaN if that would be with a warning."""
+    with suppress(SettingError):
+        (curve,) = Predictor(spec, []).finals([menu.job(spec, setting)], range(0))
+        if isinstance(curve, Curve) and not curve.caveats:
+            return float(curve.risk[0])
+    return math.nan
+
+
+class _Side:
+    """All settings of some algorithms, and last the estimate 0."""
+
+    def __init__(self, menus: Sequence[Menu], spec: Spec, problem: Flat) -> None:
+        self.lines = [(menu, line.interpolated()) for menu in menus for line in menu.lines(spec, problem)]
+        zero = np.append(np.ones(len(problem.energy)), 0)
+        self.rows = np.minimum(np.vstack([*(line.rows for _, line in self.lines), zero]), 1e200)
+        self.in_doubt = np.concatenate([*(line.in_doubt for _, line in self.lines), [False]])
+        self.starts = np.cumsum([0, *(len(line.rows) for _, line in self.lines)]).tolist()
+        plans = [each for menu in menus for each in [menu.job(spec, {}).plan]]
+        self.floor = 1e-28 * any(plan.loop is None or isinstance(plan.form, Descent) for plan in plans)
+
+    def tuned(self, targets: Array) -> Array:
+        """The least risk for each, or NaN where it is in doubt or near rounding."""
+        risks = targets @ self.rows.T
+        least = risks[np.arange(len(risks)), best := risks.argmin(1)]
+        return np.where(self.in_doubt[best] | (least < (self.floor + 1e-200) * targets[:, :-1].sum(1)), np.nan, least)
+
+    def best(self, spec: Spec, target: Array) -> tuple[float, dict[str, Setting]]:
+        row = int((risks := self.rows @ target).argmin())
+        if (index := bisect_right(self.starts, row) - 1) == len(self.lines):
+            return risks[row], {}
+        menu, line = self.lines[index]
+        setting = line.setting(row - self.starts[index])
+        return _risk(spec, menu, setting) if spec.method == "predict" else risks[row], {menu.space.name: setting}
+
+
+def _targets(logs: Array, snr: float, most: float) -> Array:
+    """From the logarithms of the energies over the noise. Past `most` there is no noise, if none is needed."""
+    energy = np.exp(logs - np.maximum(logs.max(1, keepdims=True), 0))
+    noise = np.maximum(np.exp(-np.maximum(logs.max(1), 0)) * (logs.max(1) < most), energy.sum(1) / snr)
+    return np.column_stack([energy, noise]) / np.maximum(noise, energy.sum(1))[:, None]
+
+
+@dataclass(frozen=True)
+class Dominance:
+    ours: Sequence[Menu]
+    theirs: Sequence[Menu]
+    snr: float
+
+    @property
+    def menus(self) -> Sequence[Menu]:
+        return [*self.ours, *self.theirs]
+
+    def worst(self, spec: Spec, problem: Flat) -> Case | None:
+        """The targets are searched from a scatter, by ever smaller moves of some of their logarithms."""
+        ours, theirs = _Side(self.ours, spec, problem), _Side(self.theirs, spec, problem)
+        size, bands, rng = math.log(spec.n), len(problem.energy), np.random.default_rng(0)
+        most = 3 * size if self.snr == math.inf else math.inf
+        low, high = -2 * size - 5, min(math.log(self.snr), most) + 1
+        single = np.where(np.eye(bands)[:, None], np.linspace(-size - 3, high, 48)[:, None], low).reshape(-1, bands)
+        logs = np.vstack([single, np.clip(rng.uniform(-size - 6, high + 3, (128, bands)), low, high)])
+        moves = rng.uniform(-1, 1, (47, bands)) * (rng.random((47, bands)) < 0.6)
+        for reach in (high - low) / 4 * 0.5 ** np.arange(math.log2(high - low) + 5):
+            targets = _targets(logs, self.snr, most)
+            ratios = np.nan_to_num(ours.tuned(targets) / (below := theirs.tuned(targets)))
+            # Where nothing can be learnt the ratio is 1, which would hide every slope below it.
+            ratios[(below > 0.5 * targets[:, :-1].sum(1)) & (ratios < 1.01)] = 0
+            centre = logs[ratios.argmax()]
+            logs = np.clip(np.vstack([centre, centre + reach * moves]), low, high)
+        target = _targets(np.where(centre <= low, -np.inf, centre)[None], self.snr, most)[0]
+        if not ratios.max() > 0 or not target[:-1].any():
+            return None
+        at = replace(spec, problem=(problem := problem.aimed(target)).table)
+        (above, first), (under, second) = ours.best(at, target), theirs.best(at, target)
+        return Case(above / under, problem, min(above, under), first | second) if above > 0 < under else None
+
+
+@dataclass(frozen=True)
+class Tightness:
+    menus: Sequence[Menu]
+    bound: str
+    snr: float
+
+    @property
+    def is_lower(self) -> bool:
+        return "lower" in self.bound
+
+    def ratio(self, risk: Array | float, bound: Array | float) -> Array:
+        with np.errstate(all="ignore"):
+            return np.divide(bound, risk) if self.is_lower else np.divide(risk, bound)
+
+    def _bounds(self, spec: Spec, line: Line) -> Array:
+        """NaN where it doesn't apply. GD's at one step size are computed at once."""
+        values, groups = np.full(len(line.plans), np.nan), defaultdict(list)
+        for index, each in enumerate(line.plans):
+            if each and self.bound in each.plan.bounds:
+                groups[form.lr if isinstance(form := each.plan.form, Descent) else -1 - index].append((index, each))
+        for group in groups.values():
+            indices, plans = zip(*group, strict=True)
+            with suppress(Unsuited):
+                found = bound_columns(spec.instance, plans[-1:], self.bound, [plan.last_step for plan in plans])
+                values[list(indices)] = np.where(found["applies"], found["value"], np.nan)
+        return values
+
+    def _targets(self, spec: Spec, bands: int) -> Iterator[Array]:
+        """A ratio of linear functions is largest at a corner. A user's bound may be none, and gets more."""
+        faint, most = float(spec.n) ** -2, min(self.snr, float(spec.n) ** 3)
+        yield np.append(np.full(bands, faint * min(most, 1)), 1)
+        for level in (most, *(most * float(spec.n) ** -np.array([0.5, 1]) if self.bound in spec.overlay else ())):
+            for energy in np.eye(bands) * level:
+                yield np.append(energy, 1) / max(level, 1)
+
+    def worst(self, spec: Spec, problem: Flat) -> Case | None:
+        lines, candidates = [(menu, line) for menu in self.menus for line in menu.lines(spec, problem)], []
+        for target in self._targets(spec, len(problem.energy)):
+            at = replace(spec, problem=problem.aimed(target).table)
+            for menu, line in lines:
+                risks, bounds = line.rows @ np.maximum(target, 1e-300), self._bounds(at, line)
+                ratios = np.nan_to_num(self.ratio(risks, bounds), posinf=0) * ~line.in_doubt * (risks > 1e-28)
+                index = int(ratios.argmax())
+                candidates.append((ratios[index], target, menu, line.setting(index), risks[index], bounds[index]))
+        for ratio, target, menu, setting, risk, bound in sorted(candidates, key=lambda each: -each[0])[:3]:
+            at = replace(spec, problem=problem.aimed(target).table)
+            if ratio > 0 and (risk := _risk(at, menu, setting) if spec.method == "predict" else risk) > 0:
+                return Case(
+                    float(self.ratio(risk, bound)), problem.aimed(target), min(risk, bound), {menu.space.name: setting}
+                )
+        return None
+
+
+Question = Dominance | Tightness

@@ -1,0 +1,150 @@
+"""A problem that the search found, scored again by the tuner of study=compare, and then by sampling."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from torchlin.caveats import Kind
+from torchlin.folder import describe
+from torchlin.problems import Table
+from torchlin.runner.curve import standard_error
+from torchlin.runner.spec import Spec
+from torchlin.settings import SettingError
+from torchlin.studies.rows import SettingRow, best_of
+from torchlin.studies.space import Listed, SearchSpace
+from torchlin.studies.tuning import shared_evaluator, tune
+from torchlin.studies.worst_case.questions import Case, Dominance, Question, Tightness
+
+MAX_SAMPLED = 2048
+MAX_TRIALS, PRECISION = 64, 0.05  # Trials are added, up to so many, to bring the ratio to this relative error.
+LABEL = "the worst problem"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstRow(SettingRow):
+    """A setting on the worst problem at one n. With a bound, the `best` one is that with the worst ratio."""
+
+    ratio: float
+    sampled_ratio: float = math.nan
+    sampled_se: float = math.nan
+    noise_var: float
+    bands: list[list[float]]  # eigenvalue, energy, multiplicity
+
+    def columns(self) -> dict[str, Any]:
+        return {key: value for key, value in super().columns().items() if key != "bands"}
+
+
+def _is_sound(row: SettingRow) -> bool:
+    return row.status == "finished" and all(caveat.kind == Kind.LOG_BASE for caveat in row.caveats)
+
+
+def _side(rows: Sequence[SettingRow], names: Sequence[str], signal: float) -> SettingRow | None:
+    """Its best row. None if the estimate 0 is better."""
+    best = min(
+        (row for row in rows if row.best and row.algo in names),
+        key=lambda row: np.nan_to_num(row.tuning_risk, nan=np.inf),
+    )
+    return best if best.tuning_risk < signal else None
+
+
+def _sides(question: Dominance, rows: Sequence[SettingRow], signal: float) -> list[SettingRow | None]:
+    return [_side(rows, [menu.space.name for menu in menus], signal) for menus in (question.ours, question.theirs)]
+
+
+def _of_dominance(question: Dominance, rows: list[SettingRow], signal: float) -> tuple[float, list[SettingRow]]:
+    risks = [row.risk if row else signal for row in _sides(question, rows, signal)]
+    for menus, risk in zip((question.ours, question.theirs), risks, strict=True):
+        close = [
+            row
+            for row in rows
+            if row.best and row.risk < min(2 * risk, signal) and row.algo in (m.space.name for m in menus)
+        ]
+        if any("reach" in (row.edge or "") or not _is_sound(row) for row in close):
+            return math.nan, rows
+    return risks[0] / risks[1] if risks[1] else math.nan, rows
+
+
+def _of_tightness(question: Tightness, rows: list[SettingRow]) -> tuple[float, list[SettingRow]]:
+    def ratio(row: SettingRow, risk: float) -> float:
+        bound = row.bounds.get(question.bound)
+        counts = bound and bound.applies and _is_sound(row)
+        return float(np.nan_to_num(question.ratio(risk, bound.value), posinf=0)) if bound and counts else 0
+
+    worst = max(rows, key=lambda row: ratio(row, row.tuning_risk))
+    fixed = best_of(own := [row for row in rows if row.algo == worst.algo]).fixed
+    own = [replace(row, best=row is worst, fixed=fixed, edge=None, remedies=()) for row in own]
+    return ratio(worst, worst.risk) or math.nan, own
+
+
+def scored(question: Question, case: Case, spec: Spec, tuning_trials: int) -> list[WorstRow]:
+    """Nothing, if the tuner's answer comes with a warning or lies where the method's reach ends."""
+    problem = case.problem.tidied(negligible=1e-4 * case.risk)
+    spec = replace(spec, problem=problem.table)
+    spaces = [replace(menu.space, hint=case.settings.get(menu.space.name, {})) for menu in question.menus]
+    try:
+        evaluator = shared_evaluator(spec, spaces, tuning_trials)
+        rows = [row for space in spaces for row in tune(evaluator, space, LABEL, isinstance(question, Tightness))]
+    except SettingError:
+        return []
+    ratio, rows = (
+        _of_tightness(question, rows)
+        if isinstance(question, Tightness)
+        else _of_dominance(question, rows, spec.spectrum.signal)
+    )
+    return (
+        [row.extended(WorstRow, ratio=ratio, noise_var=problem.noise_var, bands=problem.rows) for row in rows]
+        if ratio > 0
+        else []
+    )
+
+
+def _at_setting(space: SearchSpace, row: SettingRow, spec: Spec) -> SearchSpace:
+    """A row has the names of a grid's functions, and the grid has the functions."""
+    given = {axis.key: axis.values for axis in space.axes(spec.scales()) if isinstance(axis, Listed)}
+    setting = {key.removeprefix("algo."): value for key, value in row.setting.items()}
+    setting = {
+        key: next((each for each in given.get(key, ()) if describe(each) == value), value)
+        for key, value in setting.items()
+    }
+    return replace(space, fixed={**space.fixed, **setting}, grid={}, free=False)
+
+
+def _sample(question: Question, rows: Sequence[WorstRow], spec: Spec) -> tuple[float, float]:
+    """At the settings found, so that no trial has been tuned on."""
+    signal = spec.spectrum.signal
+    chosen = _sides(question, rows, signal) if isinstance(question, Dominance) else [best_of(rows)]
+    spaces = {menu.space.name: menu.space for menu in question.menus}
+    fixed = {row.algo: _at_setting(spaces[row.algo], row, spec) for row in chosen if row}
+    evaluator = shared_evaluator(spec, list(fixed.values()), 0) if fixed else None
+    sampled = {
+        name: best_of(tune(evaluator, space, LABEL, with_bounds=False)).risks
+        for name, space in fixed.items()
+        if evaluator
+    }
+    pair = [np.array(sampled[row.algo]) if row else np.full(spec.trials, signal) for row in chosen]
+    if isinstance(question, Tightness):
+        pair.insert(not question.is_lower, np.full(spec.trials, best_of(rows).bounds[question.bound].value))
+    ratio = pair[0].mean() / pair[1].mean()
+    return float(ratio), float(standard_error((pair[0] - ratio * pair[1]) / pair[1].mean()))
+
+
+def confirmed(question: Question, rows: list[WorstRow], spec: Spec) -> list[WorstRow]:
+    """With the sampled ratio, where n allows."""
+    if spec.n > MAX_SAMPLED:
+        return rows
+    ratio = se = math.nan
+    spec = replace(spec, problem=problem_of(rows[0]), method="exact", trials=max(spec.trials, 8))
+    with suppress(SettingError), np.errstate(all="ignore"):  # Such as for want of memory.
+        ratio, se = _sample(question, rows, spec)
+        if se > PRECISION * ratio and spec.trials < MAX_TRIALS:
+            more = min(math.ceil(spec.trials * (se / ratio / PRECISION) ** 2), MAX_TRIALS)
+            ratio, se = _sample(question, rows, replace(spec, trials=more))
+    return [replace(row, sampled_ratio=ratio, sampled_se=se) for row in rows]
+
+
+def problem_of(row: WorstRow) -> Table:
+    return Table(*np.transpose(row.bands), noise_var=row.noise_var)  # type: ignore[misc]
