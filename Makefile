@@ -24,6 +24,7 @@ bench: .venv/.installed
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/prediction.py
+	$(BIN)/python benchmarks/worst_case.py
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -54,7 +54,7 @@ def ridge_terms(lam, energy, n, penalty, c2):
 
 
 def bounds(lam, energy, noise_var, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
-    """All seven, with ridge's at λ = 1/(ηt)."""
+    """All nine, with ridge's at λ = 1/(ηt)."""
     _, bias, D = ridge_terms(lam, energy, n, 1 / (lr * t), c2)
     found = {
         "ridge_upper": c1 * (bias + noise_var * D / n),
@@ -62,6 +62,10 @@ def bounds(lam, energy, noise_var, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
         "ridge_lower": (bias + noise_var * min(D / n, 1)) / c1,
         "gd_lower": (ridge_terms(lam, energy, n, 0, c2)[1] + noise_var * min(D / n, 1)) / c1,
     }
+    k = ridge_terms(lam, energy, n, 1 / (lr * t), c2)[0]
+    bias = energy[:k] @ ((1 - lr * lam[:k]) ** (2 * t) + (lam[k:].sum() / n / lam[:k]) ** 2) + energy[k:].sum()
+    found["gd_upper_tight"] = c1 * (bias + (noise_var + energy.sum()) * D / n)
+    found["gd_lower_tight"] = (bias + noise_var * D / n) / c1
     time = lr * t
     k = first_k(lambda k: 1 / time >= c2 * lam[k], len(lam))
     D, D1, head = k + time**2 * (lam[k:] ** 2).sum(), k + time * lam[k:].sum(), energy[:k] / (time * lam[:k]) ** 2

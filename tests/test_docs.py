@@ -25,12 +25,15 @@ def small(words):
     sizes = ["study.claims=example_1"] if keys.get("study") == "paper" else ["trials=2", "n=8"]
     if keys.get("study") == "rates":
         sizes[1] = "study.n=[8,16]"
+    if keys.get("study") == "worst_case":
+        sizes = ["study.n=[64]", "study.bands=1"]
     dropped = ("hydra", "study.jobs", *(size.partition("=")[0] + "=" for size in sizes))  # Launchers have their tests.
     return [word for word in words if not word.startswith(dropped)] + sizes
 
 
 @pytest.fixture
-def clone(cli):
+def clone(cli, monkeypatch):
+    monkeypatch.setattr("torchlin.studies.worst_case._spectra", lambda *_: 10)
     shutil.copytree(ROOT / "examples", "examples")
 
 
@@ -53,7 +56,10 @@ def test_a_page_works_as_shown(cli, clone, page):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs(cli, clone, example, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [example.name])
-    runpy.run_path(str(example), run_name="__main__")
+    if example.name == "open_questions.py":  # It takes an hour.
+        runpy.run_path(str(example))["constants"](n=(64, 128))
+    else:
+        runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out
     assert re.search(r"\d\.\d", printed) and "nan" not in printed
     for line in re.findall(r"python -m torchlin ([^\"{\n]*n=\d+)", example.read_text() + printed):

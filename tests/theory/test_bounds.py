@@ -10,19 +10,14 @@ from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.problems import Exponential, PowerLaw, Spike, Table
 from torchlin.theory import bounds
 
+TOO_LARGE = ["η > 1/(c2(λ₁ + tr Σ/n))"] * 2
+
 
 def values(spectrum, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
     at, steps = bounds.Instance(spectrum, n, gaussian, bounds.Constants(c1, c2)), np.array([float(t)])
-    names = [
-        "gd_upper_ridge_type",
-        "gd_lower",
-        "gd_upper_sgd_type",
-        "sgd_upper",
-        "sgd_lower",
-        "ridge_upper",
-        "ridge_lower",
-    ]
-    return {name: getattr(bounds, name)(at, steps, 1 / (lr * t) if name[0] == "r" else lr).value[0] for name in names}
+    return {
+        name: getattr(bounds, name)(at, steps, 1 / (lr * t) if name[0] == "r" else lr).value[0] for name in bounds.NAMES
+    }
 
 
 @pytest.mark.parametrize(
@@ -77,11 +72,11 @@ def test_an_infinite_l_star_leaves_no_bias():
 @pytest.mark.parametrize(
     ("algo", "keys", "reasons"),
     [
-        (GD(), {}, [None, None, None]),
-        (GD(lr="1/gram", steps=9), {}, [None, None, "η > 1/(2 tr Σ)"]),
-        (GD(lr="1.01/gram", steps=9), {}, ["η > n/‖XXᵀ‖", "η > n/‖XXᵀ‖", "η > 1/(2 tr Σ)"]),
-        (GD(steps=801), {}, [None, None, "t > b·n"]),
-        (GD(), {"bounds": {"c3": 50}}, ["k* > n/c3", None, "k* > n/c3"]),
+        (GD(), {}, [None] * 5),
+        (GD(lr="1/gram", steps=9), {}, [None, None, "η > 1/(2 tr Σ)", *TOO_LARGE]),
+        (GD(lr="1.01/gram", steps=9), {}, ["η > n/‖XXᵀ‖", "η > n/‖XXᵀ‖", "η > 1/(2 tr Σ)", *TOO_LARGE]),
+        (GD(steps=801), {}, [None, None, "t > b·n", None, None]),
+        (GD(), {"bounds": {"c3": 50}}, ["k* > n/c3", None, *["k* > n/c3"] * 3]),
         (SGD(), {}, [None, None]),
         (SGD(lr="0.26/trace"), {"n": 99}, ["η > 1/(4 tr Σ); n < 100"] * 2),
         (Ridge(penalty=0), {"bounds": {"c3": 2}}, ["k* > n/c3", None]),

@@ -46,7 +46,7 @@ class Search:
         return scipy.optimize.minimize(self.loss, start, method="Nelder-Mead", bounds=box, options=options).x
 
     def _evolved(self, bands: int, calls: int, rng: np.random.Generator) -> Array:
-        points = problems.scattered(bands, self.spec.n, calls // 2, rng)
+        points = problems.scattered(bands, self.spec.n, max(calls // 2, 8), rng)
         fittest = points[np.argsort([self.loss(point) for point in points])[: max(calls // 50, 8)]]
         box, rounds = problems.box(bands, self.spec.n), calls // 2 // len(fittest)
         keys = {"strategy": "currenttobest1bin", "recombination": 0.9, "tol": 0, "atol": 1e-4, "polish": False}

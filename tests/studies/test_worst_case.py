@@ -1,0 +1,174 @@
+"""The searches here are short. benchmarks/worst_case.py runs whole ones."""
+
+import math
+import re
+import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import torchlin
+from torchlin import SettingError
+from torchlin.algorithms import GD, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
+from torchlin.config import changed
+from torchlin.problems import Table
+from torchlin.runner.spec import Spec
+from torchlin.studies.space import SearchSpace
+from torchlin.studies.worst_case import report
+from torchlin.studies.worst_case.menu import Menu
+from torchlin.studies.worst_case.problems import Flat
+from torchlin.studies.worst_case.questions import Dominance
+from torchlin.theory import bounds, rough
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def short(monkeypatch):
+    def limit(spectra):
+        monkeypatch.setattr("torchlin.studies.worst_case._spectra", lambda *_: spectra)
+
+    monkeypatch.setattr("torchlin.studies.worst_case.ADDED_N", 128)
+    limit(40)
+    return limit
+
+
+@pytest.mark.parametrize(
+    "algo",
+    [
+        GD(steps=20),
+        GD(steps=40),
+        Ridge(penalty=0.01),
+        Ridge(penalty=-1e-5),
+        GradientFlow(time=30),
+        PCR(threshold=0.05),
+        PCR(components=20),
+        SpectralFilter(gain=lambda mu, z: 1 / mu.clamp(min=z), penalty=0.02),
+        SGD(lr=0.003),
+        TailSGD(lr=0.01),
+        MultiEpochSGD(lr=0.003, epochs=2),
+    ],
+)
+def test_rough_coefficients_give_the_predicted_risk(algo):
+    m, energy, n = np.array([3, 40, 10**6]), np.array([0.5, 0.2, 0.1]), 10**4
+    spec = Spec(problem=Table([0.1, 0.01, 2e-7], energy / m, m, 2), n=n)
+    (row,) = rough.coefficients([algo.plan(spec.scales()).form], spec.spectrum, n)
+    wanted = torchlin.run(algo, spec.problem, n=n, method="predict").curves.iloc[-1]
+    assert (row[:-1] @ energy, 2 * row[-1]) == approx((wanted["bias"], wanted["variance"]), rel=0.03)
+
+
+def test_the_worst_target_on_a_spectrum_is_that_of_a_brute_force_grid():
+    problem, n = Flat(np.array([0.01, 0.00365]), np.array([99.0, 1]), np.zeros(2)), 10**4
+    ours, theirs = (
+        [Menu(SearchSpace(type(a).__name__, partial(changed, a)), range(0))] for a in (GradientFlow(), Ridge())
+    )
+    case = Dominance(ours, theirs, 1).worst(Spec(problem=problem.table, n=n, method="predict"), problem)
+
+    def ratio(energy):
+        study = torchlin.compare(
+            ["gradient_flow", "ridge"], problem.aimed(np.array([*energy, 1])).table, n=n, method="predict"
+        )
+        return study.summary["ratios"]["gradient_flow/ridge"]["value"]
+
+    assert case.ratio == approx(ratio(case.problem.energy), rel=2e-3)
+    assert 1.1 < max(ratio([0, energy]) for energy in np.geomspace(0.005, 0.1, 6)) < 1.002 * case.ratio
+
+
+@pytest.mark.drawn
+def test_a_counterexample_from_end_to_end(cli, short):
+    short(60)
+    outcome = cli("study=worst_case study.algos=[ridge] study.against=[gradient_flow] study.n=[1e4,1e8] study.bands=2")
+    worst = outcome.result.summary["worst_case"]
+    added, first, last = worst["found"]
+    assert worst["verdict"] == "unbounded" and 0.35 < worst["exponent"] < 0.55 and first["ratio"] > 12
+    assert added["n"] == 128 and added["sampled_ratio"] == approx(added["ratio"], abs=0.05 + 3 * added["sampled_se"])
+    assert "sampled_ratio" not in first and set(outcome.result.figures) == {"worst_case", "problem", "risks"}
+
+    spectrum = torchlin.problems.File(path=outcome.folder / last["table"]).at(1)
+    assert spectrum.trace <= 1 and spectrum.signal <= last["noise_var"]
+    again = cli(shlex.split(re.search("repeat it: python -m torchlin (.*)", outcome.out)[1]))
+    assert again.result.summary["ratios"]["ridge/gradient_flow"]["value"] == approx(last["ratio"], rel=0.01)
+
+
+def test_it_is_seeded_and_resumes(cli, short, monkeypatch):
+    short(15)
+    keys = "study=worst_case study.algos=[gradient_flow] study.against=ridge study.n=[100,1e5] study.bands=1"
+    unbroken = cli(keys).result
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("torchlin.record.study_folder.StudyRecorder.finish", lambda *_: 1 / 0)
+        cli(keys, "out=broken")
+    monkeypatch.setattr("torchlin.studies.worst_case.Search", None)
+    assert cli("resume=true out=broken").result.summary["worst_case"] == unbroken.summary["worst_case"]
+    assert unbroken.summary["worst_case"]["verdict"] == "bounded" and "no counterexample was found" in repr(unbroken)
+
+
+@pytest.mark.parametrize("dropped", [None, "head_bias", "tail_bias", "variance"])
+def test_a_bound_holds_and_fails_without_any_of_its_terms(short, dropped):
+    def weakened(at, t):
+        whole = bounds.gd_upper_ridge_type(at, t, at.lr)
+        return replace(whole, terms={name: term for name, term in whole.terms.items() if name != dropped})
+
+    short(25)
+    study = torchlin.worst_case(
+        ["gd"], bound=weakened, n=[128, 1e8], bands=1 + bool(dropped), bounds={"c2": 2, "c3": 4}
+    )
+    assert study.summary["worst_case"]["verdict"] == ("unbounded" if dropped else "bounded")
+
+
+def test_a_search_by_sampling(short):
+    short(6)
+    study = torchlin.worst_case(
+        ["ols"], [Ridge()], n=8, method="exact", bands=1, trials=16, tune_trials=2, data={"design": "uniform"}
+    )
+    (found,) = study.summary["worst_case"]["found"]
+    assert found["ratio"] >= 1 and study.summary["worst_case"]["verdict"] == "inconclusive"
+    assert set(study.results["method"]) == {"exact"}
+
+
+@pytest.mark.parametrize(
+    ("ratios", "sampled", "verdict"),
+    [
+        ([9, 2, 2, 2], 9, "bounded"),
+        ([2, 2, 20, 200], 2, "unbounded"),
+        ([2, 2, 2.5, 3], 2, "inconclusive"),
+        ([2, 2, 20, 200], 1.5, "inconclusive"),
+        ([2, 2, 2, 2], math.nan, "inconclusive"),
+        ([2, 1e25, 1e25, 1e25], 2, "inconclusive"),
+    ],
+)
+def test_the_rule(ratios, sampled, verdict):
+    sizes = [100, 10**4, 10**6, 10**8]
+    found = [
+        SimpleNamespace(n=n, ratio=ratio, sampled_ratio=sampled, sampled_se=0.05)
+        for n, ratio in zip(sizes, ratios, strict=True)
+    ]
+    assert report.judged(found, sizes)[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({}, "either study.against"),
+        ({"against": ["ridge"], "bound": "gd_lower"}, "either study.against"),
+        ({"against": ["gd"]}, "each once"),
+        ({"against": ["adam"]}, "can't serve"),
+        ({"bound": "ridge_upper"}, "Choose from: gd_upper"),
+        ({"against": ["ridge"], "snr": -1}, "study.snr"),
+        ({"against": ["ridge"], "bands": 99}, "study.bands"),
+        ({"against": ["ridge"], "method": "exact"}, "Give study.n up to"),
+    ],
+)
+def test_refusals(keys, message):
+    with pytest.raises(SettingError, match=message):
+        torchlin.worst_case(["gd"], **keys)
+
+
+def test_a_users_file_of_the_same_name_is_the_one_used(cli):
+    Path("mine/study").mkdir(parents=True)
+    Path("mine/study/worst_case.yaml").write_text("defaults: [compare, _self_]\nalgos: [ols]")
+    assert list(cli("--config-dir mine study=worst_case n=8").result.summary["best"]) == ["ols"]
