@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.forms.filters import Descent
+from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import Array
 from torchlin.runner.bounds_table import bound_columns
 from torchlin.runner.curve import Curve
@@ -21,6 +22,7 @@ from torchlin.settings import SettingError
 from torchlin.studies.space import Setting
 from torchlin.studies.worst_case.menu import Line, Menu
 from torchlin.studies.worst_case.problems import Flat
+from torchlin.theory import predict_epochs
 
 
 class Case(NamedTuple):
@@ -30,10 +32,15 @@ class Case(NamedTuple):
     settings: dict[str, Setting]  # Of the algorithms that attain it. One that does best to return 0 has none.
 
 
-def _risk(spec: Spec, menu: Menu, setting: Setting) -> float:
+def _risk(spec: Spec, menu: Menu, setting: Setting, rough: float) -> float:
     """As it would be reported, or NaN if that would be with a warning."""
+    if spec.method != "predict":
+        return rough
     with suppress(SettingError):
-        (curve,) = Predictor(spec, []).finals([menu.job(spec, setting)], range(0))
+        job = menu.job(spec, setting)
+        if isinstance(form := job.plan.form, Visits) and not form.batches.one_pass and not job.reads:
+            return predict_epochs.hastily(form, spec.spectrum, rough)  # Its finer levels may take seconds.
+        (curve,) = Predictor(spec, []).finals([job], range(0))
         if isinstance(curve, Curve) and not curve.caveats:
             return float(curve.risk[0])
     return math.nan
@@ -63,7 +70,7 @@ class _Side:
             return risks[row], {}
         menu, line = self.lines[index]
         setting = line.setting(row - self.starts[index])
-        return _risk(spec, menu, setting) if spec.method == "predict" else risks[row], {menu.space.name: setting}
+        return _risk(spec, menu, setting, risks[row]), {menu.space.name: setting}
 
 
 def _targets(logs: Array, snr: float, most: float) -> Array:
@@ -153,7 +160,7 @@ class Tightness:
                 candidates.append((ratios[index], target, menu, line.setting(index), risks[index], bounds[index]))
         for ratio, target, menu, setting, risk, bound in sorted(candidates, key=lambda each: -each[0])[:3]:
             at = replace(spec, problem=problem.aimed(target).table)
-            if ratio > 0 and (risk := _risk(at, menu, setting) if spec.method == "predict" else risk) > 0:
+            if ratio > 0 and (risk := _risk(at, menu, setting, risk)) > 0:
                 return Case(
                     float(self.ratio(risk, bound)), problem.aimed(target), min(risk, bound), {menu.space.name: setting}
                 )
