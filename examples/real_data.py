@@ -1,32 +1,29 @@
-"""A real data set's spectrum as a table for problem=file. It needs scikit-learn.
+"""Real rows beside their Gaussian twin, and a CSV file for the command line. It needs scikit-learn.
 
-The data are the diabetes study of Efron, Hastie, Johnstone and Tibshirani (2004), as scikit-learn ships it.
-Only their covariance and least-squares fit are kept: torchlin draws new rows with the same Σ, w* and σ².
+The data are Alpaydin and Kaynak's handwritten digits, as scikit-learn ships them. The label is a digit's parity.
 
-    python examples/real_data.py [TABLE.csv]
+    python examples/real_data.py [DATA.csv]
 """
 
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_digits
 
 import torchlin
-from torchlin.problems import File
+from torchlin.algorithms import Ridge
+from torchlin.problems import Data
 
-X, y = load_diabetes(return_X_y=True)
-X, y = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
-eigenvalues, directions = np.linalg.eigh(X.T @ X / len(X))
-w = np.linalg.lstsq(X, y)[0]
-noise_var = float(np.sum((X @ w - y) ** 2) / (len(X) - X.shape[1] - 1))
+digits = load_digits(as_frame=True).frame
+digits["target"] %= 2
 
-path = Path(sys.argv[1] if len(sys.argv) > 1 else "outputs/diabetes.csv")
+for n in 100, 800:
+    summary = torchlin.run(Ridge(penalty=1e-3), Data(X=digits), n=n, trials=200, method="exact").summary
+    print(f"n={n}: ridge has {summary['risk']['final']:.4f}, {summary['gaussian_twin']['ratio']:.2f} times the twin's")
+
+path = Path(sys.argv[1] if len(sys.argv) > 1 else "outputs/digits.csv")
 path.parent.mkdir(parents=True, exist_ok=True)
-pd.DataFrame({"eigenvalue": eigenvalues, "weight": directions.T @ w}).to_csv(path, index=False)
-
-for algo in "gd", "sgd", "ols":
-    risk = torchlin.run(algo, File(path=path, noise_var=noise_var), n=100, trials=32, method="exact").summary["risk"]
-    print(f"{algo:4} best excess risk {risk['best']:.4f}")
-print(f"python -m torchlin problem=file problem.path={path} problem.noise_var={noise_var:.4f} n=100")
+digits.to_csv(path, index=False)
+print(
+    f"python -m torchlin study=compare problem=data problem.path={path} 'study.algos=[gd,ridge,multi_epoch_sgd]' n=200"
+)

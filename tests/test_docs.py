@@ -47,7 +47,7 @@ def test_a_page_works_as_shown(cli, clone, page):
         if language == "python":
             exec(compile(block, page.name, "exec"), {"__name__": "page"})
         elif language == "csv":
-            Path("spectrum.csv").write_text(block)
+            Path("data.csv" if "target" in block else "spectrum.csv").write_text(block)
         for line in re.findall(r"^python -m torchlin (.*)", block.replace("\\\n", ""), re.MULTILINE):
             outcome = cli(small(shlex.split(line, comments=True)))
             assert outcome.code == 0, (line, outcome.err)

@@ -21,7 +21,7 @@ def test_the_public_names():
     """Programs rely on these. A name may be added, and never removed."""
     promised = {
         torchlin: "Result SettingError Study collect compare load paper rates run worst_case",
-        torchlin.problems: "Exponential File Isotropic Polylog PowerLaw Spectrum Spike Table",
+        torchlin.problems: "Data Exponential File Isotropic Polylog PowerLaw Spectrum Spike Table",
         torchlin.data: "Sample draw",
         torchlin.optim: "HalvingLR RidgeCG",
         torchlin.algorithms: "Batches GD GradientFlow Knob Loop MultiEpochSGD OLS PCR Plan Ridge SGD Scales "

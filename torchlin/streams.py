@@ -15,6 +15,7 @@ class Stream(IntEnum):
     ORDER = 2
     BARTLETT = 3
     OPTIMIZER = 4
+    ROWS = 5
 
 
 def generator(seed: int, trial: int, stream: Stream, *address: int) -> np.random.Generator:
@@ -37,3 +38,10 @@ def noise(seed: int, trial: int, start: int, stop: int) -> NDArray[np.float64]:
     tiles = range(start // size, -(-stop // size))
     drawn = [generator(seed, trial, Stream.NOISE, t).standard_normal(min(size, stop - t * size)) for t in tiles]
     return np.concatenate(drawn)[start % size :]
+
+
+def drawn_rows(seed: int, trial: int, start: int, stop: int, population: int) -> NDArray[np.int64]:
+    """Which of a data set's rows are the sample's rows start … stop − 1."""
+    tiles = range(start // 1024, -(-stop // 1024))
+    drawn = [generator(seed, trial, Stream.ROWS, tile).integers(population, size=1024) for tile in tiles]
+    return np.concatenate(drawn)[start % 1024 :][: stop - start]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -97,3 +98,45 @@ def test_runs_and_studies_say_what_they_used_of_a_table(cli, tmp_path):
     run = cli("problem=file problem.path=t.csv n=20")
     assert said in run.out and run.result.summary["problem"]["origin"] == said
     assert said in cli("problem=file problem.path=t.csv n=20 study=compare study.algos=[ols]").out
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0.25\n1\n0\n0.25\n",
+        "Eigenvalues of my kernel, 2 layers\n\nlambda\n0.25\n1e0\n\n# a note\n.25",
+        "eigenvalue\r\n0.25;;\r\n1;;\r\n0.25;;",
+        "0\n0.25\n1.0\n0.25\n",  # pandas, without its index
+        ",0\n0,0.25\n1,1.0\n2,0.25\n",
+        ";0\n0;0,25\n1;1,0\n2;0,25\n",
+        '"","x"\n"1",0.25\n"2",1\n"3",0.25\n',
+        '"x"\n"1" 0.25\n"2" 1\n"3" 0.25\n',
+        "rank,Eigenvalue,share\n2,0.25,0.2\n1,1,0.7\n3,0.25,0.1\n",
+        "eigenvalue,multiplicity\n0.25,2\n1,1\n",
+        np.array([0.25, 1, -1e-8, 0.25], dtype=np.float32),
+    ],
+)
+def test_eigenvalues_alone(tmp_path, content):
+    path = tmp_path / ("t.csv" if isinstance(content, str) else "t.npy")
+    path.write_bytes(content.encode()) if isinstance(content, str) else np.save(path, content)
+    lam, energy = File(path=path, r=0.5, signal=3).at(10).coordinates([1, 2, 3, 4])
+    assert list(lam) == [1, 0.25, 0.25, 0] and list(energy) == approx([2, 0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("0,5\n1,25\n", "no column is named eigenvalue"),
+        ("1 0.5 0.25\n", "no column is named eigenvalue"),
+        ("a,b\n1,2\n", "no column is named eigenvalue"),
+        ("singular values\n1\n0.5\n", "row 1, singular values, is neither"),
+        ("nan\n1\n0.5\n", "row 1, nan, is neither"),
+        ("title\n1\nx\n0.5\n", "row 3: eigenvalue 'x' is not"),
+        (",0\n0,1\n1,-0.5\n", "row 3: eigenvalue -0.5 is negative"),
+        (CLEAN, "Leave problem.r out"),
+    ],
+)
+def test_faults_in_eigenvalues_alone(tmp_path, content, cause):
+    (tmp_path / "t.csv").write_text(content)
+    with pytest.raises(SettingError, match=cause):
+        File(path=tmp_path / "t.csv", r=1).at(10)

@@ -78,10 +78,14 @@ class Sample:
     cross: Tensor | None = None  # Σw* in folded columns, which don't contain w*: (lanes, columns).
     cache: dict[str, Any] = field(default_factory=dict)  # Factorisations, shared by all algorithms.
     mode: str = "dense"
+    root: Tensor | None = None  # If Σ is not diagonal, it is root·rootᵀ, and `eigenvalues` is its diagonal.
+    is_real: bool = False  # Then the labels are fixed, and the risk has no bias and variance.
 
     def risk(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
         """The excess risk ‖w − w*‖²_Σ of weights (…, lanes, columns), or of one lane's (…, columns)."""
         w = w.detach()
+        if self.root is not None:
+            return ((w - self.w_star) @ self.root).square_().sum(-1)
         risk = (w - self.w_star).square_().mul_(self.eigenvalues[lane]).sum(-1) + self.floor
         return risk if self.cross is None else (risk - 2 * (w * self.cross[lane]).sum(-1)).clamp_(min=0)
 

@@ -11,10 +11,12 @@ import torch
 from torchlin import memory, streams
 from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
+from torchlin.data.real_rows import RealRows
 from torchlin.data.reduction import reduced
 from torchlin.data.sample import Sample, StoredRows, StreamedRows
 from torchlin.modes import MAX_ROWS, MODES
 from torchlin.problems import Spectrum
+from torchlin.problems.data import Population
 from torchlin.settings import SettingError, brief, choice, whole
 
 MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
@@ -101,10 +103,16 @@ class Source:
         return sample(StoredRows(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
 
 
-def choose(spectrum: Spectrum, n: int, mode: str, design: str, held: bool, true_axes: bool = False) -> Source:
+def choose(
+    spectrum: Spectrum, n: int, mode: str, design: str, held: bool, true_axes: bool = False
+) -> Source | RealRows:
     """The source for `data.mode` with the sample held or its rows streamed, or a refusal if it can't be drawn."""
     choice("data.mode", mode, MODES)
     choice("data.design", design, streams.KURTOSIS)
+    if isinstance(spectrum, Population):
+        if mode == "reduced" or design != "gaussian":
+            raise SettingError("A data set is sampled by its own rows. Leave out data.design and data.mode=reduced.")
+        return RealRows(spectrum, n, held or mode == "dense")
     if mode == "reduced" and design != "gaussian":
         raise SettingError(f"data.mode=reduced needs Gaussian data, not {design}. Use data.mode=streamed.")
     if mode == "reduced" and true_axes:

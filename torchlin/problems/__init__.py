@@ -1,8 +1,9 @@
 """Spectra and targets. A problem is any object whose `at(n)` returns a `Spectrum`, such as a `Table`."""
 
+from torchlin.problems.data import Data
 from torchlin.problems.file import File
 from torchlin.problems.spectrum import Spectrum
 from torchlin.problems.synthetic import Exponential, Isotropic, Polylog, PowerLaw, Spike
 from torchlin.problems.table import Table
 
-__all__ = ["Exponential", "File", "Isotropic", "Polylog", "PowerLaw", "Spectrum", "Spike", "Table"]
+__all__ = ["Data", "Exponential", "File", "Isotropic", "Polylog", "PowerLaw", "Spectrum", "Spike", "Table"]

@@ -4,13 +4,13 @@ import csv
 import difflib
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from torchlin.problems.sheet import Sheet, is_number, read_sheet
+from torchlin.problems import eigenvalues
+from torchlin.problems.sheet import Sheet, is_number, listed, read_sheet
 from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.problems.table import Table
 from torchlin.settings import SettingError, real
@@ -26,18 +26,24 @@ _COUNTS = re.compile(r"m|mult.*|(.*[ _])?(counts?|degenerac(y|ies)|freq(uency)?|
 class File:
     """Columns `eigenvalue`, either `weight` or `energy`, and optionally `multiplicity`.
 
-    A row with multiplicity m counts as that row written m times.
+    A row with multiplicity m counts as that row written m times. With `r` the table has eigenvalues alone, and the
+    energies are ∝ λ^2r and sum to `signal`.
     """
 
     path: str | Path
     noise_var: float = 1.0
+    r: float | None = None
+    signal: float = 1.0
 
     def __post_init__(self) -> None:
         real("problem.noise_var", self.noise_var)
+        real("problem.r", self.r or 0, high=20)
+        if real("problem.signal", self.signal) != 1 and self.r is None:
+            raise SettingError("problem.signal would be ignored, since the table gives the energies. Add problem.r.")
 
     def at(self, n: int) -> Spectrum:
         try:
-            return _table(_sheet(Path(str(self.path)).expanduser()), self.noise_var)
+            return _table(_sheet(Path(str(self.path)).expanduser(), alone=self.r is not None), self)
         except OSError as error:
             cause = f"{error.strerror}. Give the path of a table, such as a CSV file."
         except UnicodeDecodeError:
@@ -54,12 +60,32 @@ def _is_header(names: list[str]) -> bool:
     return "eigenvalue" in found and bool({"weight", "energy"} & found)
 
 
-def _sheet(path: Path) -> Sheet:
+def _found(path: Path, alone: bool) -> Sheet | None:
+    if path.suffix.lower() == ".npy":
+        return eigenvalues.from_npy(path) if alone else None
+    text = path.read_text(encoding="utf-8-sig")
+    if (sheet := read_sheet(text, _is_header, set(_SPELLINGS))) or not alone:
+        return sheet
+    return (
+        eigenvalues.bare_column(text)
+        or read_sheet(text, lambda names: "eigenvalue" in map(_SPELLINGS.get, names), set(_SPELLINGS))
+        or eigenvalues.indexed_column(text)
+    )
+
+
+def _sheet(path: Path, alone: bool) -> Sheet:
     if path.stat().st_size > MAX_BYTES:
         raise SettingError(f"it is larger than {MAX_BYTES:,} bytes. Merge rows by their multiplicity.")
-    if not (sheet := read_sheet(path.read_text(encoding="utf-8-sig"), _is_header, set(_SPELLINGS))):
-        raise SettingError("no row names the columns. Add a header with eigenvalue and either weight or energy.")
+    if not (sheet := _found(path, alone)):
+        raise SettingError(
+            "it is not one column of numbers with decimal points, and no column is named eigenvalue. Name it so."
+            if alone
+            else "no row names the columns. Add a header with eigenvalue and either weight or energy, or for "
+            "eigenvalues alone give problem.r."
+        )
     names = sheet.names = [_SPELLINGS.get(name, name) for name in sheet.names]
+    if alone and {"weight", "energy"} & set(names):
+        raise SettingError("it has weights or energies, which problem.r would replace. Leave problem.r out.")
     if "weight" in names and "energy" in names:
         raise SettingError("it has both weight and energy. Keep one of the two columns.")
     for name in names:
@@ -116,12 +142,7 @@ def _refuse_summaries(sheet: Sheet, lam: Array) -> None:
                 )
 
 
-def _listed(what: str, items: Iterable[object]) -> list[str]:
-    words = list(map(str, items))
-    return [f"{what} {', '.join(words[:6])}{f' and {len(words) - 6} more' * (len(words) > 6)}"] * bool(words)
-
-
-def _table(sheet: Sheet, noise_var: float) -> Table:
+def _table(sheet: Sheet, problem: File) -> Table:
     rows = np.array(list(sheet.rows))
     columns = {
         name: np.array([_number(cells[index], name, row, sheet.separator) for row, cells in sheet.rows.items()])
@@ -129,7 +150,12 @@ def _table(sheet: Sheet, noise_var: float) -> Table:
         if name in COLUMNS
     }
     lam = columns["eigenvalue"]
-    energy = columns["energy"] if "energy" in columns else np.maximum(lam, 0) * columns["weight"] ** 2
+    multiplicity = columns.get("multiplicity", np.ones(len(lam)))
+    if problem.r is not None:
+        energy = (lam > 0) * (np.maximum(lam, 0) / max(lam.max(), 1e-300)) ** (2 * problem.r)
+        energy *= problem.signal / max(energy @ multiplicity, 1)
+    else:
+        energy = columns["energy"] if "energy" in columns else np.maximum(lam, 0) * columns["weight"] ** 2
     for name, values in ("eigenvalue", lam), ("energy", energy):
         if (negative := values < -ROUNDING * values.max()).any():
             raise SettingError(
@@ -140,13 +166,12 @@ def _table(sheet: Sheet, noise_var: float) -> Table:
     _refuse_summaries(sheet, lam)
 
     kept = lam > 0
-    multiplicity = columns.get("multiplicity", np.ones(len(lam)))
-    table = Table(lam[kept], np.maximum(energy[kept], 0), multiplicity[kept], noise_var)
+    table = Table(lam[kept], np.maximum(energy[kept], 0), multiplicity[kept], problem.noise_var)
     left_out = [
-        *_listed("the columns", (name or "without a name" for name in sheet.names if name not in COLUMNS)),
-        *_listed("above the header, rows", sheet.titles),
-        *_listed("as comments, rows", sheet.comments),
-        *_listed("with eigenvalue 0, rows", rows[~kept]),
+        *listed("the columns", (name or "without a name" for name in sheet.names if name not in COLUMNS)),
+        *listed("above the header, rows", sheet.titles),
+        *listed("as comments, rows", sheet.comments),
+        *listed("with eigenvalue 0, rows", rows[~kept]),
     ]
     used = f"used {kept.sum():,} of rows {rows[0]} to {rows[-1]}, and the columns {', '.join(columns)}"
     table.origin = f"{used}; left out {'; '.join(left_out) or 'nothing'}"

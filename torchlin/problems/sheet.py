@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from torchlin.settings import SettingError
@@ -10,6 +10,12 @@ from torchlin.settings import SettingError
 
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[+−-]?(\d+[.,]?\d*|[.,]\d+)(e[+−-]?\d+)?", cell.strip(), re.IGNORECASE))
+
+
+def listed(what: str, items: Iterable[object]) -> list[str]:
+    """For saying what was used or left out: one phrase, or none if there are no items."""
+    words = list(map(str, items))
+    return [f"{what} {', '.join(words[:6])}{f' and {len(words) - 6} more' * (len(words) > 6)}"] * bool(words)
 
 
 @dataclass
@@ -25,7 +31,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
 
-def _header(lines: list[str], is_header: Callable[[list[str]], bool], known: set[str]) -> tuple[int, Sheet] | None:
+def find_header(lines: list[str], is_header: Callable[[list[str]], bool], known: set[str]) -> tuple[int, Sheet] | None:
     """A title may mention the columns too. So words between spaces are a header only if nothing else is."""
     in_words = None
     for index, line in enumerate(lines):
@@ -68,7 +74,7 @@ def _has_row_names(sheet: Sheet, lines: list[str]) -> bool:
 def read_sheet(text: str, is_header: Callable[[list[str]], bool], known: set[str]) -> Sheet | None:
     """None if no line is a header. `known` are the names that a header may be expected to have."""
     lines = text.split("\n")
-    if not (found := _header(lines, is_header, known)):
+    if not (found := find_header(lines, is_header, known)):
         return None
     header, sheet = found
     sheet.titles = [index + 1 for index in range(header) if lines[index].strip(" \t,;")]

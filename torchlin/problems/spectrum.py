@@ -76,6 +76,7 @@ class Spectrum(ABC):
     truncated_trace: float = 0.0
     truncated_signal: float = 0.0
     origin: str | None = None  # What of a file it was made of, and what was left out.
+    is_real = False  # Whether samples are a data set's rows, of which this is only the Gaussian twin.
 
     @abstractmethod
     def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from torchlin.problems import Spectrum
+from torchlin.problems.data import Population
 from torchlin.settings import SettingError
 
 
 def fingerprint(spectrum: Spectrum) -> list[float]:
     """What would differ if the problem's table or code had been edited since the checkpoint."""
+    if isinstance(spectrum, Population):
+        return [float(spectrum.checksum)]
     lam, m, energy = spectrum.bands()
     return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, spectrum.noise_var)]
 

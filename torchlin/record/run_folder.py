@@ -81,6 +81,7 @@ class Recorder:
         for lane, trial in enumerate(sample.trials):
             own = {"X": X, "y": y, "eigenvalues": sample.eigenvalues, "w": w}
             tensors = {name: tensor[lane] for name, tensor in own.items()} | {"w_star": sample.w_star}
+            tensors |= {} if sample.root is None else {"covariance_root": sample.root}
             arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
             self._write_arrays(f"sample_{trial}.npz", arrays, listed=False)
 
@@ -96,6 +97,9 @@ class Recorder:
 
         self.live.log(curve)
         board.image("risk", "risk", png)
+        if "gaussian_twin" in result.curves:
+            twin = {"excess_risk": result.curves["gaussian_twin"].tolist()}
+            board.scalars("gaussian_twin", curve.steps, twin, self.live.is_geometric)
         for name in result.summary["bounds"]:
             applies = result.curves[f"{name}_applies"].to_numpy(dtype=float)
             changes = np.flatnonzero(np.diff(applies))

@@ -55,10 +55,17 @@ def risk_figure(result: Result) -> Figure:
     for name, style, marker in (("bias", "--", "v"), ("variance", "-.", "^")):
         if name in curves and curves[name].any():
             (entries[name],) = axes.plot(step, shown(curves[name]), marker if single else style, color="0.5", lw=1)
+    twin = ["gaussian_twin"] * ("gaussian_twin" in curves and bool(curves["gaussian_twin"].notna().any()))
+    if twin:
+        known = curves.dropna(subset=twin)
+        style = "D" if len(known) == 1 else "-"
+        entries["Gaussian twin, predicted"] = axes.plot(
+            known["step"], shown(known[twin[0]]), style, color="0.55", lw=2
+        )[0]
     entries |= _bounds(axes, curves, summary["bounds"], shown)
 
     if logarithmic:
-        risks, every = positive(risk), positive(curves[["excess_risk", *summary["bounds"]]])
+        risks, every = positive(risk), positive(curves[["excess_risk", *twin, *summary["bounds"]]])
         bottom, top = max(np.nanmin(every), np.nanmin(risks) / 1e4), min(np.nanmax(every), np.nanmax(risks) * 1e4)
         axes.set(yscale="log", ylim=(bottom / 1.5, top * 1.5))
     axes.set(ylabel="excess risk")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from torchlin.runner.curve import Curve
 from torchlin.runner.job import Job, Resolved
-from torchlin.theory.bounds import SLACK, Instance
+from torchlin.theory.bounds import NAMES, SLACK, Instance
 
 TERMS = ["head_bias", "tail_bias", "effective_variance", "variance"]
 COLUMNS = ["bound", "step", "value", "applies", "reason", *TERMS, "k_star", "l_star", "D", "D1"]
@@ -30,6 +30,7 @@ def bound_columns(
             numbers[key] = numbers.get(key, 0) + value / len(plans)
         found = terms.violations | {
             "η > n/‖XXᵀ‖": gram > SLACK * terms.gram_limit,
+            "its assumptions aren't known to hold for real rows": at.spectrum.is_real and name in NAMES,
             "not the last iterate": terms.last_only & ((t < t[-1]) | (not ended)),
         }
         for reason, where in found.items():

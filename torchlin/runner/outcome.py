@@ -15,6 +15,7 @@ from torchlin.runner.curve import Curve
 from torchlin.runner.evaluator import Evaluator
 from torchlin.runner.job import Job, Resolved
 from torchlin.runner.review import review
+from torchlin.runner.twin import twin_of
 
 
 def describe_job(job: Job, evaluator: Evaluator) -> dict[str, Any]:
@@ -78,6 +79,9 @@ def result(job: Job, curve: Curve, summary: dict[str, Any]) -> Result:
     for name, part in bounds.groupby("bound", sort=False):
         table |= {str(name): part["value"].to_numpy(), f"{name}_applies": part["applies"].to_numpy()}
     table |= _axes(curve, job.spec.n)
+    if job.spec.spectrum.is_real and trials and curve.ended:
+        table["gaussian_twin"], twin = twin_of(job, curve)
+        summary = summary | {"gaussian_twin": twin}
 
     warnings = [caveat.text for caveat in review(job, curve)]
     if lost := bool(np.isnan(mean[-1])):

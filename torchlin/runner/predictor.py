@@ -18,7 +18,9 @@ class Predictor:
         self.spec, self.resolution = spec, 1e-90
         self.reported = self.tuning = range(0)
         self.data_mode: str | None = None
-        self.data_meaning = "no sample is drawn"
+        self.data_meaning = "no sample is drawn" + ": this is the data's Gaussian twin" * spec.spectrum.is_real
+        if spec.spectrum.is_real and spec.design != "gaussian":
+            raise SettingError("A data set's twin is Gaussian. Leave out data.design.")
         self.threads: int | None = None
         for job in jobs:
             self._resolve(job)

@@ -15,6 +15,11 @@ from torchlin.theory.bounds import SLACK
 
 ROUNDING = 1e-20  # Of the signal. A Gram matrix may cost the weights six of their sixteen digits.
 NEAR = 7  # Within this of n = d, least squares' risk has no fourth moment, so not even its error bar has one.
+_TWIN = Caveat(
+    Kind.APPROXIMATION,
+    "This predicts the Gaussian twin, which has the data's Σ, w* and σ². Real rows can have several times its risk. "
+    "For theirs, use method=exact.",
+)
 
 
 def _rounding(job: Job, curve: Curve) -> Iterator[Caveat]:
@@ -77,8 +82,12 @@ def _instability(job: Job, curve: Curve) -> Iterator[Caveat]:
 
 def review(job: Job, curve: Curve) -> list[Caveat]:
     found = [*curve.caveats, *_instability(job, curve)]
+    if job.spec.spectrum.is_real and not len(curve.trials):
+        found.append(_TWIN)
     if len(curve.trials) and curve.ended:
         found += _rounding(job, curve)
         if not np.isnan(curve.risk[-1]) and all(caveat.kind != Kind.UNSTABLE for caveat in found):
             found += _heavy_tail(job, curve)
+    if job.spec.spectrum.is_real:
+        return found
     return found + log_base.caveats(curve.plans[0].plan.form, job.spec.spectrum, KURTOSIS[job.spec.design])

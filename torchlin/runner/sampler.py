@@ -11,6 +11,7 @@ import torch
 from torchlin import memory
 from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample, source
+from torchlin.data.real_rows import RealRows
 from torchlin.modes import NEEDS, Needs
 from torchlin.runner.curve import Curve, logged_steps
 from torchlin.runner.job import Job
@@ -46,7 +47,7 @@ def _conditioning(job: Job) -> list[Caveat]:
     return [Caveat(Kind.ROUNDING, text)] if singular and abs(job.plan.regularisation) < 1e-12 * top else []
 
 
-def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source, set[type]]:
+def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows, set[type]]:
     """What serves them all; and the algorithms that say they commute with rotations, and don't."""
     needs = max(map(_needs, jobs), key=NEEDS.index)
     choose = partial(source.choose, spec.spectrum, spec.n, spec.mode, spec.design, held=needs != "rows")

@@ -18,8 +18,8 @@ from torchlin.sampling.segment import Segment
 from torchlin.sampling.training import autograd_segments, block_segments
 
 
-def _split(bias: Any, variance: Any) -> dict[str, Any]:
-    return {"risk": bias + variance, "bias": bias, "variance": variance}
+def _split(sample: Sample, bias: Any, variance: Any) -> dict[str, Any]:
+    return {"risk": bias + variance} | ({} if sample.is_real else {"bias": bias, "variance": variance})
 
 
 def _exact_filter(form: Filter, sample: Sample, steps: Sequence[int]) -> Iterator[Segment]:
@@ -27,7 +27,7 @@ def _exact_filter(form: Filter, sample: Sample, steps: Sequence[int]) -> Iterato
         chunk = steps[start : start + 256]
         t = np.array(chunk, dtype=float)
         parts = (part.cpu().numpy() for part in exact_filter.bias_and_variance(form, sample, t))
-        yield Segment(chunk[-1], _split(*parts), partial(exact_filter.estimate, form, sample, t))
+        yield Segment(chunk[-1], _split(sample, *parts), partial(exact_filter.estimate, form, sample, t))
 
 
 def _exact_visits(form: Visits, sample: Sample, steps: Sequence[int]) -> Iterator[Segment]:
@@ -36,7 +36,7 @@ def _exact_visits(form: Visits, sample: Sample, steps: Sequence[int]) -> Iterato
         pending.append(torch.stack(parts))
         if len(pending) == 16 or step == form.last_step:
             bias, variance = torch.cat(pending, dim=1).cpu().numpy()
-            yield Segment(step, _split(bias, variance), partial(exact_visits.estimate, form, sample))
+            yield Segment(step, _split(sample, bias, variance), partial(exact_visits.estimate, form, sample))
             pending = []
 
 
@@ -47,7 +47,7 @@ def segments(
     if steps[0] == 0 and not state:
         zero = torch.zeros_like(sample.eigenvalues)
         risk = sample.risk(zero[None]).cpu().numpy()
-        yield Segment(0, _split(risk, 0 * risk) if method == "exact" else {"risk": risk}, zero.clone)
+        yield Segment(0, _split(sample, risk, 0 * risk) if method == "exact" else {"risk": risk}, zero.clone)
     loop, form = plan.loop, plan.form
     if method == "train" and loop:
         if loop.block and isinstance(form, Visits):

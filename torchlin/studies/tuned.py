@@ -65,4 +65,5 @@ class Tuned(Experiment):
         tuning = f" and tuned on {self._tuning_trials(spec)} others" * any(len(unit) > 1 for unit in rows.values())
         how = f"reported on {spec.trials} trials{tuning}, data.mode={modes}"
         table = f" Of the table, {origin}." if (origin := spec.spectrum.origin) else ""
-        return f"{firsts[0].problem}, {how if modes else 'predicted'}.{table}"
+        predicted = "predicted" + " for the Gaussian twin" * spec.spectrum.is_real
+        return f"{firsts[0].problem}, {how if modes else predicted}.{table}"
