@@ -135,6 +135,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ("a;target\n1,500;2\n2;3", "may be a decimal or thousands"),
         (",a,target\nx,1,2\ny,2,1\nTotal,3,3", "seems to sum up"),
         (",a,target\n0.5,1,2\n0.1,2,1", "no name, and is no index"),
+        ("a;target\n1.200;2,5\n2;3", "1.200 among decimal commas"),
         ("a,target\n", "no rows"),
     ],
 )

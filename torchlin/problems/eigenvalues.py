@@ -1,6 +1,8 @@
 """A list of eigenvalues alone, in which no header need name them."""
 
 import re
+import unicodedata
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from torchlin.problems.sheet import Sheet, is_number, read_sheet
 from torchlin.settings import SettingError
 
 _FILL = ' \t,;"'
+_NAMED = re.compile(r"#? *eigenvalues?", re.IGNORECASE)
 _NOT_A_TITLE = re.compile(
     r"[+-]?(nan|inf|na|n/a|null|none)|#[a-z/0]+[!?]?|.*singular.*|weights?|energy|multiplicity", re.IGNORECASE
 )
@@ -44,11 +47,14 @@ def _under_header(lines: list[str], at: int, header: str) -> Sheet | None:
 def bare_column(text: str) -> Sheet | None:
     """One number to a line, under any titles. A comma may part two columns, so it is never read as a decimal one."""
     lines = [line.strip(_FILL) for line in text.split("\n")]
-    first = next((index for index, line in enumerate(lines) if is_number(line)), None)
+    starts = (
+        index + (not is_number(line)) for index, line in enumerate(lines) if is_number(line) or _NAMED.fullmatch(line)
+    )
+    first = next(starts, None)
     if first is None or any(re.search(r"\d[\s,;\"]+[-+.\d]", line) for line in lines[first:] if line[:1] != "#"):
         return None
     for index, title in enumerate(lines[:first]):
-        if _NOT_A_TITLE.fullmatch(title) or is_number(re.split(r"[\s,;]", title)[0]):
+        if _NOT_A_TITLE.fullmatch(title) or is_number(re.split(r"[\s,;]", unicodedata.normalize("NFKC", title))[0]):
             raise SettingError(f"row {index + 1}, {title}, is neither an eigenvalue nor a title of them. Remove it.")
     return _under_header(lines, first, "eigenvalue")
 
@@ -56,11 +62,10 @@ def bare_column(text: str) -> Sheet | None:
 def indexed_column(text: str) -> Sheet | None:
     """As pandas and R write a vector: an index without a name, and the values under one such as 0 or x."""
     lines = text.split("\n")
-    for index, line in enumerate(lines[:100]):
-        if found := re.fullmatch(r'(?:"")?([,;\t ]) *"?(\w+)"?[,;\t ]*|"(x)"', line):
-            return (
-                None
-                if _NOT_A_TITLE.fullmatch(found[2] or "")
-                else _under_header(lines, index + 1, f'"row"{found[1] or " "}eigenvalue')
-            )
+    for index, (line, following) in enumerate(pairwise(lines[:100])):
+        found = re.fullmatch(r'(?:"")?([,;\t]) *"?(0|[A-Za-z]\w*)"?[,;\t ]*', line)
+        if found and not _NOT_A_TITLE.fullmatch(found[2]):
+            return _under_header(lines, index + 1, f"row{found[1]}eigenvalue")
+        if line.strip() in ('"x"', "0") and re.fullmatch(r'"?\w+"? \S+', following):
+            return _under_header(lines, index + 1, "row eigenvalue")
     return None

@@ -67,9 +67,9 @@ def _found(path: Path, alone: bool) -> Sheet | None:
     if (sheet := read_sheet(text, _is_header, set(_SPELLINGS))) or not alone:
         return sheet
     return (
-        eigenvalues.bare_column(text)
+        eigenvalues.indexed_column(text)
+        or eigenvalues.bare_column(text)
         or read_sheet(text, lambda names: "eigenvalue" in map(_SPELLINGS.get, names), set(_SPELLINGS))
-        or eigenvalues.indexed_column(text)
     )
 
 

@@ -128,6 +128,11 @@ def _read(path: Path, lines: list[str], header: int, separator: str, names: list
             encoding="utf-8-sig",
         )
     table.index += header + 2
+    for _, column in table.select_dtypes(exclude="number").items() if commas else ():
+        if (pointed := column.astype(str).str.fullmatch(r"[-+]?\d+\.[\d.,]+")).any():
+            raise SettingError(
+                f"row {pointed.idxmax()} has {column[pointed].iloc[0]} among decimal commas. Leave out the point."
+            )
     if (beyond := table.iloc[:, len(names) :].notna().any(axis=1)).any():
         raise SettingError(f"row {beyond.idxmax()} has more cells than the header. Write decimals with a point.")
     return table.iloc[:, : len(names)].set_axis(names, axis=1).dropna(how="all")
