@@ -1,4 +1,4 @@
-"""Numerical evidence on the questions of the paper's Section 7. All of it takes about an hour on one core.
+"""Numerical evidence on the questions of the paper's Section 7. All of it takes about half an hour on one core.
 
 python examples/open_questions.py [constants] [fast_spectra] [signed] [fixed] [reshuffle] [replacement]
 """
@@ -55,14 +55,16 @@ class NegativeRidge:
         return Knob("margin", 0.01, 1, limits=(1e-4, 1))
 
 
-def signed(n=(512, 1e4, 1e6)):
+def signed(n=(32, 128)):
+    """Steps near 2/gram and penalties near the edge are where the prediction warns, so this search samples."""
     rivals = {"ridge": Ridge(), "negative ridge": NegativeRidge()}
-    show("GD with any step over ridge of either sign", torchlin.worst_case([GD()], rivals, n=n, tune="free", bands=2))
+    study = torchlin.worst_case([GD()], rivals, n=n, tune="free", bands=2, method="exact", trials=32, tune_trials=4)
+    show("GD with any step over ridge of either sign", study)
 
 
 def epochs(order, n=(1024, 1e6)):
     ours = {"four epochs": MultiEpochSGD(order=order)}
-    keys = {"n": n, "snr": "inf", "set": {"four epochs": {"epochs": 4, "momentum": 0}}}
+    keys = {"n": n, "snr": "inf", "bands": 2, "set": {"four epochs": {"epochs": 4, "momentum": 0}}}
     for steps, tune in ("limited", "best"), ("free", "free"):
         show(
             f"GD or SGD over four epochs, {order}, steps {steps}",

@@ -144,10 +144,12 @@ def test_a_search_by_sampling(short):
 def test_the_rule(ratios, sampled, verdict):
     sizes = [100, 10**4, 10**6, 10**8]
     found = [
-        SimpleNamespace(n=n, ratio=ratio, sampled_ratio=sampled, sampled_se=0.05)
+        SimpleNamespace(n=n, ratio=ratio, searched_ratio=ratio, sampled_ratio=sampled, sampled_se=0.05)
         for n, ratio in zip(sizes, ratios, strict=True)
     ]
     assert report.judged(found, sizes)[0] == verdict
+    found[-1].searched_ratio *= 100
+    assert report.judged(found, sizes)[0] == ("inconclusive" if verdict == "bounded" else verdict)
 
 
 @pytest.mark.parametrize(

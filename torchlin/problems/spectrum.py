@@ -51,6 +51,7 @@ class Bands(NamedTuple):
         scaled = np.divide(self.eigenvalue, top[groups], out=np.ones(len(groups)), where=top[groups] > 0)
         first = np.bincount(groups, self.multiplicity * scaled)
         second = np.bincount(groups, self.multiplicity * scaled**2)
+        first, second = (np.where(first == 0, 1e-100, each) for each in (first, second))  # End corrections that cancel.
         energy = np.apply_along_axis(lambda row: np.bincount(groups, row).astype(float), -1, self.energy)
         return Bands(top * second / first, first**2 / second, energy)
 

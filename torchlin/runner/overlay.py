@@ -19,7 +19,7 @@ Overlay = Mapping[str, Callable[[Any, Array], Any]]
 
 # They name columns of curves.csv, results.csv and bounds.csv.
 _TAKEN = re.compile(
-    "step|excess_risk(_se)?|bias|variance|epochs|samples_seen|step_sum|gaussian_twin|problem|n|algo(\\..*)?|ratio|sampled_ratio|sampled_se|noise_var|key|value|regularisation|"
+    "step|excess_risk(_se)?|bias|variance|epochs|samples_seen|step_sum|gaussian_twin|problem|n|algo(\\..*)?|(searched_|sampled_)?ratio|sampled_se|noise_var|key|value|regularisation|"
     "(tuning_)?risk(_se)?|best|edge|status|diverged_trials|method|data_mode|note|paper_exponent|.*_applies|"
 )
 _NOT_TERMS = {"bound", "step", "value", "applies", "reason"}

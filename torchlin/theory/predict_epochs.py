@@ -93,10 +93,12 @@ def roughly(form: Visits, spectrum: Spectrum) -> Array | None:
     return _at_level(form, spectrum, _breaks(form, spectrum)[0], [form.last_step], 0, 0.05)
 
 
-def hastily(form: Visits, spectrum: Spectrum, rough: float) -> float:
+def hastily(form: Visits, spectrum: Spectrum, rough: float | None) -> float:
     """The last risk at the next level, for a search. NaN where it would likely come with a warning."""
     (breaks, peak), steps = _breaks(form, spectrum), [form.last_step]
-    if (risks := _at_level(form, spectrum, breaks, steps, 1, 0.01)) is None or not abs(risks.sum() / rough - 1) < 0.15:
+    if (risks := _at_level(form, spectrum, breaks, steps, 1, 0.01)) is None or not np.isfinite(risks).all():
+        return np.nan
+    if rough and abs(risks.sum() / rough - 1) > 0.15:
         return np.nan
     return np.nan if any(_beyond_mean_field(form, spectrum, steps, risks.sum(0), peak).values()) else float(risks.sum())
 

@@ -59,7 +59,8 @@ def _worst(question: Question, spec: Spec, bands: int, spectra: int, tuning_tria
             f"At n={brief(spec.n)}, every problem tried came with a warning, or the bound applied to none. "
             "Raise study.n, or use method=exact."
         )
-    return confirmed(question, best, spec)
+    searched = max(case.ratio for case in cases) if spec.method == "predict" else math.nan
+    return confirmed(question, [replace(row, searched_ratio=searched) for row in best], spec)
 
 
 @dataclass(frozen=True, kw_only=True)

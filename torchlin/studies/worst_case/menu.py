@@ -24,7 +24,7 @@ from torchlin.studies.worst_case.problems import Flat
 from torchlin.theory import predict_filter, rough
 from torchlin.tuner import Knob, grid
 
-_BETWEEN = 8  # Points interpolated from one setting to the next.
+BETWEEN = 8  # Points interpolated from one setting to the next.
 
 
 class Line(NamedTuple):
@@ -54,7 +54,7 @@ class Line(NamedTuple):
         ):
             return self
         x = np.log(np.array(self.values, dtype=float))[usable]
-        places = np.arange((len(x) - 1) * _BETWEEN + 1) / _BETWEEN
+        places = np.arange((len(x) - 1) * BETWEEN + 1) / BETWEEN
         values = np.exp(np.interp(places, range(len(x)), x))
         values = np.clip(
             np.rint(values) if self.knob.integer else values, self.values[usable[0]], float(self.values[usable[-1]])

@@ -1,7 +1,6 @@
 """What is maximised on one spectrum: one side's tuned risk over the other's, or a risk against a bound."""
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from torchlin.runner.predictor import Predictor
 from torchlin.runner.spec import Spec
 from torchlin.settings import SettingError
 from torchlin.studies.space import Setting
-from torchlin.studies.worst_case.menu import Line, Menu
+from torchlin.studies.worst_case.menu import BETWEEN, Line, Menu
 from torchlin.studies.worst_case.problems import Flat
 from torchlin.theory import predict_epochs
 
@@ -32,10 +31,10 @@ class Case(NamedTuple):
     settings: dict[str, Setting]  # Of the algorithms that attain it. One that does best to return 0 has none.
 
 
-def _risk(spec: Spec, menu: Menu, setting: Setting, rough: float) -> float:
+def _risk(spec: Spec, menu: Menu, setting: Setting, rough: float | None = None) -> float:
     """As it would be reported, or NaN if that would be with a warning."""
     if spec.method != "predict":
-        return rough
+        return rough or math.nan
     with suppress(SettingError):
         job = menu.job(spec, setting)
         if isinstance(form := job.plan.form, Visits) and not form.batches.one_pass and not job.reads:
@@ -64,13 +63,27 @@ class _Side:
         least = risks[np.arange(len(risks)), best := risks.argmin(1)]
         return np.where(self.in_doubt[best] | (least < (self.floor + 1e-200) * targets[:, :-1].sum(1)), np.nan, least)
 
+    def _in_valley(self, spec: Spec, index: int, risks: Array) -> tuple[float, dict[str, Setting]]:
+        """The best of one line. A valley that is too sharp to be interpolated is searched by predictions."""
+        (menu, line), at = self.lines[index], int(risks.argmin())
+        found = {at: _risk(spec, menu, line.setting(at), risks[at])}
+        is_sharp = not line.plans and risks[max(at - BETWEEN, 0) : at + BETWEEN + 1].max() > 3 * risks[at]
+        for reach in (BETWEEN // 2, BETWEEN // 4, 1) if is_sharp and spec.method == "predict" else ():
+            for near in (each for each in (at - reach, at + reach) if 0 <= each < len(risks)):
+                if not (risk := _risk(spec, menu, line.setting(near))) >= found[at]:  # A doubt there is one here.
+                    found[at := near] = risk
+                    break
+            if math.isnan(found[at]):
+                break
+        return found[at], {menu.space.name: line.setting(at)}
+
     def best(self, spec: Spec, target: Array) -> tuple[float, dict[str, Setting]]:
-        row = int((risks := self.rows @ target).argmin())
-        if (index := bisect_right(self.starts, row) - 1) == len(self.lines):
-            return risks[row], {}
-        menu, line = self.lines[index]
-        setting = line.setting(row - self.starts[index])
-        return _risk(spec, menu, setting, risks[row]), {menu.space.name: setting}
+        """NaN if it would come with a warning."""
+        *risks, (of_zero,) = np.split(self.rows @ target, self.starts[1:])
+        order = sorted(range(len(risks)), key=lambda index: risks[index].min())[:2]
+        close = [index for index in order if risks[index].min() < min(2 * risks[order[0]].min(), of_zero)]
+        found = [self._in_valley(spec, index, risks[index]) for index in close]
+        return min(found, key=lambda each: np.nan_to_num(each[0], nan=-1), default=(of_zero, {}))
 
 
 def _targets(logs: Array, snr: float, most: float) -> Array:

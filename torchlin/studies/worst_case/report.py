@@ -17,7 +17,8 @@ _CAPPED = 1e20
 RULE = (
     f"The exponent is fitted over the last three sizes. From {UNBOUNDED} up the verdict is unbounded, and up to "
     f"{BOUNDED} it is bounded. It is inconclusive between them, with one size, or if a sampled ratio differs from the "
-    "one found by over 5% and three standard errors, or has an error of over a quarter of itself."
+    "one found by over 5% and three standard errors, or has an error of over a quarter of itself; and if a ratio "
+    "that was met but could not be trusted would change the verdict."
 )
 MEANINGS = {
     "bounded": "no counterexample was found, and the true worst ratio is at least the one shown",
@@ -34,14 +35,24 @@ def is_confirmed(row: WorstRow) -> bool:
 def judged(found: Sequence[WorstRow], sizes: Sequence[int]) -> tuple[str, float, list[str]]:
     """The verdict, the exponent, and warnings. `sizes` leave out one that was added only to be sampled."""
     fitted = [row for row in found if row.n in sizes[-3:]]
-    exponent = -exponents.fit([row.n for row in fitted], [row.ratio for row in fitted])[0]
-    verdict = "unbounded" if exponent >= UNBOUNDED else "bounded" if exponent <= BOUNDED else "inconclusive"
+
+    def judge(ratios: list[float]) -> tuple[str, float]:
+        exponent = -exponents.fit([row.n for row in fitted], ratios)[0]
+        return "unbounded" if exponent >= UNBOUNDED else "bounded" if exponent <= BOUNDED else "inconclusive", exponent
+
+    verdict, exponent = judge([row.ratio for row in fitted])
     warnings = [
         f"At n={brief(row.n)}, sampling gives {number(row.sampled_ratio, row.sampled_se)}, which doesn't confirm "
         f"{number(row.ratio)}."
         for row in found
         if not is_confirmed(row)
     ]
+    for row in (row for row in fitted if row.searched_ratio > 1.25 * row.ratio):
+        if judge([row.searched_ratio if each is row else each.ratio for each in fitted])[0] != verdict:
+            warnings.append(
+                f"At n={brief(row.n)}, the search met a ratio of {number(row.searched_ratio)}, which would change the "
+                "verdict, but its prediction could not be trusted."
+            )
     if verdict == "bounded" and fitted[-1].ratio > _CAPPED:
         warnings.append(f"Above {_CAPPED:g}, it may be float64 that keeps the ratio from growing. Use smaller sizes.")
     return "inconclusive" if warnings else verdict, exponent, warnings

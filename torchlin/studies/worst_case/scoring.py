@@ -29,6 +29,7 @@ class WorstRow(SettingRow):
     """A setting on the worst problem at one n. With a bound, the `best` one is that with the worst ratio."""
 
     ratio: float
+    searched_ratio: float = math.nan  # The largest that the search met, which the tuner may not have borne out.
     sampled_ratio: float = math.nan
     sampled_se: float = math.nan
     noise_var: float

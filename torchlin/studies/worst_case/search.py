@@ -75,6 +75,10 @@ class Search:
         others = sorted(filter(None, self.found.values()), key=lambda case: -case.ratio)
         return list(
             filter(
-                None, [self.found[tuple(best)], *(others[rank] for rank in (0, 3, 10, 30, 60, 100, 150, 220, 300) if rank < len(others))]
+                None,
+                [
+                    self.found[tuple(best)],
+                    *(others[rank] for rank in (0, 3, 10, 30, 60, 100, 150, 220, 300) if rank < len(others)),
+                ],
             )
         )
