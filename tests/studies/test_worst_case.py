@@ -135,6 +135,7 @@ def test_a_search_by_sampling(short):
     [
         ([9, 2, 2, 2], 9, "bounded"),
         ([2, 2, 20, 200], 2, "unbounded"),
+        ([2, 20, 5, 2], 2, "inconclusive"),
         ([2, 2, 2.5, 3], 2, "inconclusive"),
         ([2, 2, 20, 200], 1.5, "inconclusive"),
         ([2, 2, 2, 2], math.nan, "inconclusive"),

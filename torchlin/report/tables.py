@@ -93,8 +93,8 @@ def run_table(result: Result) -> str:
         lines.append(f"the cut at d leaves out {' and '.join(cut)}")
     lines += ["", aligned(rows)]
     if twin := summary.get("gaussian_twin"):
-        ratio = f"The real rows' last risk is {number(twin['ratio'])} times its {number(twin['final'])}."
-        lines.append(" ".join(["The Gaussian twin:", *[ratio] * bool(twin["ratio"]), *twin["warnings"]]))
+        ratio = f"Its last risk is {number(twin['final'])}, and the real rows have {number(twin['ratio'])} times that."
+        lines.append(" ".join(["Gaussian twin:", *[ratio] * bool(twin["ratio"]), *twin["warnings"]]))
     return "\n".join(
         lines + ["Bounds are up to constants, so a lower bound can lie above the risk."] * bool(summary["bounds"])
     )

@@ -72,6 +72,7 @@ def scattered(bands: int, n: int, count: int, rng: np.random.Generator) -> Array
     kind = rng.integers(6, size=log_m.shape)
     log_m[kind == 0] = rng.uniform(-1, 2, (kind == 0).sum())
     log_m[kind == 1] = size + rng.normal(0, 1.5, (kind == 1).sum())
+    log_m[kind == 2] = size - rng.uniform(2, 8, (kind == 2).sum())  # An epoch of SGD can just learn so many.
     gaps = points[:, bands:-1]
     narrow, meeting = np.exp(rng.uniform(-2, 2.5, gaps.shape)), np.minimum(log_m[:, 1:], 2 * size) - size
     beyond = np.exp(rng.uniform(-1, math.log(size + 1), gaps.shape)) - 1

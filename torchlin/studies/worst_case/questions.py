@@ -63,11 +63,11 @@ class _Side:
         least = risks[np.arange(len(risks)), best := risks.argmin(1)]
         return np.where(self.in_doubt[best] | (least < (self.floor + 1e-200) * targets[:, :-1].sum(1)), np.nan, least)
 
-    def _in_valley(self, spec: Spec, index: int, risks: Array) -> tuple[float, dict[str, Setting]]:
+    def _in_valley(self, spec: Spec, index: int, risks: Array, closely: bool) -> tuple[float, dict[str, Setting]]:
         """The best of one line. A valley that is too sharp to be interpolated is searched by predictions."""
         (menu, line), at = self.lines[index], int(risks.argmin())
         found = {at: _risk(spec, menu, line.setting(at), risks[at])}
-        is_sharp = not line.plans and risks[max(at - BETWEEN, 0) : at + BETWEEN + 1].max() > 3 * risks[at]
+        is_sharp = closely and not line.plans and risks[max(at - BETWEEN, 0) : at + BETWEEN + 1].max() > 3 * risks[at]
         for reach in (BETWEEN // 2, BETWEEN // 4, 1) if is_sharp and spec.method == "predict" else ():
             for near in (each for each in (at - reach, at + reach) if 0 <= each < len(risks)):
                 if not (risk := _risk(spec, menu, line.setting(near))) >= found[at]:  # A doubt there is one here.
@@ -77,12 +77,12 @@ class _Side:
                 break
         return found[at], {menu.space.name: line.setting(at)}
 
-    def best(self, spec: Spec, target: Array) -> tuple[float, dict[str, Setting]]:
-        """NaN if it would come with a warning."""
+    def best(self, spec: Spec, target: Array, closely: bool) -> tuple[float, dict[str, Setting]]:
+        """NaN if it would come with a warning. A search would exploit a numerator that is not tuned `closely`."""
         *risks, (of_zero,) = np.split(self.rows @ target, self.starts[1:])
         order = sorted(range(len(risks)), key=lambda index: risks[index].min())[:2]
         close = [index for index in order if risks[index].min() < min(2 * risks[order[0]].min(), of_zero)]
-        found = [self._in_valley(spec, index, risks[index]) for index in close]
+        found = [self._in_valley(spec, index, risks[index], closely) for index in close]
         return min(found, key=lambda each: np.nan_to_num(each[0], nan=-1), default=(of_zero, {}))
 
 
@@ -123,7 +123,7 @@ class Dominance:
         if not ratios.max() > 0 or not target[:-1].any():
             return None
         at = replace(spec, problem=(problem := problem.aimed(target)).table)
-        (above, first), (under, second) = ours.best(at, target), theirs.best(at, target)
+        (above, first), (under, second) = ours.best(at, target, True), theirs.best(at, target, False)
         return Case(above / under, problem, min(above, under), first | second) if above > 0 < under else None
 
 

@@ -18,7 +18,7 @@ RULE = (
     f"The exponent is fitted over the last three sizes. From {UNBOUNDED} up the verdict is unbounded, and up to "
     f"{BOUNDED} it is bounded. It is inconclusive between them, with one size, or if a sampled ratio differs from the "
     "one found by over 5% and three standard errors, or has an error of over a quarter of itself; and if a ratio "
-    "that was met but could not be trusted would change the verdict."
+    "that was met but could not be trusted would change the verdict, or the exponent is below -0.1."
 )
 MEANINGS = {
     "bounded": "no counterexample was found, and the true worst ratio is at least the one shown",
@@ -53,6 +53,8 @@ def judged(found: Sequence[WorstRow], sizes: Sequence[int]) -> tuple[str, float,
                 f"At n={brief(row.n)}, the search met a ratio of {number(row.searched_ratio)}, which would change the "
                 "verdict, but its prediction could not be trusted."
             )
+    if exponent < -UNBOUNDED:
+        warnings.append("The ratio falls like a power of n, so the search has likely missed problems. Try other seeds.")
     if verdict == "bounded" and fitted[-1].ratio > _CAPPED:
         warnings.append(f"Above {_CAPPED:g}, it may be float64 that keeps the ratio from growing. Use smaller sizes.")
     return "inconclusive" if warnings else verdict, exponent, warnings
