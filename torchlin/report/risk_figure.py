@@ -60,7 +60,7 @@ def risk_figure(result: Result) -> Figure:
         known = curves.dropna(subset=twin)
         style = "D" if len(known) == 1 else "-"
         entries["Gaussian twin, predicted"] = axes.plot(
-            known["step"], shown(known[twin[0]]), style, color="0.55", lw=2
+            known["step"], shown(known[twin[0]]), style, color=COLOURS[5], lw=4, zorder=1
         )[0]
     entries |= _bounds(axes, curves, summary["bounds"], shown)
 

@@ -1,6 +1,7 @@
 """Which prediction serves which form."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -46,8 +47,10 @@ def predict(
 ) -> Prediction:
     """`adapts` tells that the form would be made anew for each sample, and was made for a typical one."""
     if isinstance(form, Visits) and form.batches.one_pass:
-        scheme = predict_sgd if predict_sgd.is_plain_pass(form) else predict_pass
-        return scheme.predict(form, spectrum, KURTOSIS[design], steps)
+        with suppress(SettingError):  # A large step that is slow to diverge is left to the cells.
+            if predict_sgd.is_plain_pass(form):
+                return predict_sgd.predict(form, spectrum, KURTOSIS[design], steps)
+        return predict_pass.predict(form, spectrum, KURTOSIS[design], steps)
     prediction = _for_gaussian_data(form, spectrum, n, steps, adapts)
     if design != "gaussian":
         text = f"This prediction is for Gaussian data. With {design} data, check it by method=exact."

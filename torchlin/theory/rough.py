@@ -18,7 +18,7 @@ from torchlin.problems import Table
 from torchlin.problems.spectrum import Array, Bands
 from torchlin.settings import SettingError
 from torchlin.theory import kappa as kappas
-from torchlin.theory import predict_epochs, predict_gain, predict_pcr
+from torchlin.theory import predict_epochs, predict_gain, predict_pass, predict_pcr
 from torchlin.theory.pairs import band_sum, quadratic_form
 from torchlin.theory.predict import predict
 
@@ -82,7 +82,12 @@ def _one(form: Visits | TopComponents, spectrum: Table, n: int) -> Array:
         return np.append([found.bias[0] for found in each], each[0].variance)
     every = _EachBand(lam, 1 / m, m)
     if form.batches.one_pass:
-        found = predict(form, every, n, "gaussian", [form.last_step])
+        is_large = form.lr * spectrum.trace > 0.5 and n > 4096  # The exact scheme would take it step by step.
+        found = (
+            predict_pass.predict(form, every, 3, [form.last_step])
+            if is_large
+            else predict(form, every, n, "gaussian", [form.last_step])
+        )
         return np.append(found.bias, found.variance)
     risks = predict_epochs.roughly(form, every)
     return np.nan if risks is None else risks[:, 0]  # type: ignore[return-value]
