@@ -1,6 +1,6 @@
 """Numerical evidence on the questions of the paper's Section 7. All of it takes about half an hour on one core.
 
-python examples/open_questions.py [constants] [fast_spectra] [signed] [fixed] [reshuffle] [replacement]
+python examples/open_questions.py [constants] [fast_spectra] [signed] [fixed] [reshuffle] [replacement] [family]
 """
 
 import sys
@@ -9,7 +9,7 @@ from itertools import product
 
 import torchlin
 from torchlin.algorithms import GD, Knob, MultiEpochSGD, Ridge
-from torchlin.problems import Exponential, PowerLaw
+from torchlin.problems import Exponential, PowerLaw, Table
 
 
 def show(question, study):
@@ -19,7 +19,8 @@ def show(question, study):
         f"{each['sampled_ratio']:.4g} ± {each['sampled_se']:.2g}" for each in worst["found"] if "sampled_se" in each
     ]
     print(
-        f"{question}: {ratios}; sampled {', '.join(sampled)}; {worst['verdict']}, n^{worst['exponent']:.3f}", flush=True
+        f"{question}: {ratios}; sampled {', '.join(sampled)}; {worst['verdict']}, exponent {worst['exponent']}",
+        flush=True,
     )
 
 
@@ -62,16 +63,26 @@ def signed(n=(32, 128)):
     show("GD with any step over ridge of either sign", study)
 
 
-def epochs(order, n=(1024, 1e6)):
-    ours = {"four epochs": MultiEpochSGD(order=order)}
-    keys = {"n": n, "snr": "inf", "bands": 2, "set": {"four epochs": {"epochs": 4, "momentum": 0}}}
-    for steps, tune in ("limited", "best"), ("free", "free"):
-        show(
-            f"GD or SGD over four epochs, {order}, steps {steps}",
-            torchlin.worst_case(["gd", "sgd"], ours, tune=tune, **keys),
-        )
+def epochs(order):
+    """Free steps are slow to search, and are tried at one size."""
+    ours, fixed = {"four epochs": MultiEpochSGD(order=order)}, {"four epochs": {"epochs": 4, "momentum": 0}}
+    for steps, tune, n in ("limited", "best", (1024, 1e6)), ("free", "free", 1024):
+        study = torchlin.worst_case(["gd", "sgd"], ours, n=n, tune=tune, set=fixed, snr="inf", bands=2)
+        show(f"GD or SGD over four epochs, {order}, steps {steps}", study)
+
+
+def family():
+    """The kind of problem found for a fixed order: m equal eigenvalues that an epoch can just learn, over a tail."""
+    algos = {"gd": "gd", "sgd": "sgd", "four epochs": MultiEpochSGD(order="fixed", epochs=4)}
+    for n, m in (1024, 9), (1e4, 49), (1e6, 2668):
+        tail = round(n**1.8)
+        problem = Table([0.998 / m, 0.002 / tail], [1 / m, 0], [m, tail], noise_var=0)
+        for tune in "best", "free":
+            keys = {"tune": tune, "set": {"four epochs": {"epochs": 4, "momentum": 0}}}
+            gd, sgd, ours = torchlin.compare(algos, problem, n=n, method="predict", **keys).best["risk"]
+            print(f"the family at n={n:g}, tune={tune}: {min(gd, sgd) / ours:.4g}", flush=True)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("constants", "fast_spectra", "signed", "fixed", "reshuffle", "replacement"):
+    for name in sys.argv[1:] or ("constants", "fast_spectra", "signed", "fixed", "reshuffle", "replacement", "family"):
         epochs(name) if name in ("fixed", "reshuffle", "replacement") else globals()[name]()

@@ -9,6 +9,7 @@ from torchlin.caveats import Caveat, Kind
 from torchlin.forms.filters import Filter, RationalFilter, Threshold, TopComponents
 from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import Spectrum
+from torchlin.settings import SettingError
 from torchlin.streams import KURTOSIS
 from torchlin.theory import cells, predict_epochs, predict_filter, predict_gain, predict_pass, predict_pcr, predict_sgd
 from torchlin.theory.prediction import Prediction
