@@ -28,8 +28,6 @@ resume: false # continue what is in `out`
 
 # Hydra writes before a job starts, over whatever is there. torchlin claims the folder itself.
 hydra:
-  searchpath:
-    - pkg://torchlin.presets
   job:
     name: torchlin
     chdir: false

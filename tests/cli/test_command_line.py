@@ -9,7 +9,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import torchlin
-from torchlin.config import CONF, build, names, preset
+from torchlin.config import CONF, build, files, preset
 
 CUDA = f"device=cuda:{torch.cuda.device_count()}"
 
@@ -136,13 +136,19 @@ def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_p
 
 @pytest.mark.parametrize("group", ["algo", "problem"])
 def test_yaml_lists_the_classes_defaults_and_python_reads_it_as_hydra_does(group):
-    for name in names(group):
+    for name in files(group):
         with initialize_config_dir(str(CONF), version_base="1.3"):
             assert preset(group, name) == OmegaConf.to_container(compose(overrides=[f"+{group}={name}"])[group])
-        if name not in ("file", "torch", "adam", "momentum"):
+        if name not in ("file", "data", "torch", "adam", "momentum"):
             built = build(group, preset(group, name))
             assert built == type(built)()
             assert set(preset(group, name)) == {"_target_", *(field.name for field in dataclasses.fields(built))}
+
+
+def test_a_users_own_config_may_include_ours(cli):
+    Path("mine").mkdir()
+    Path("mine/experiment.yaml").write_text("defaults: [config, _self_]\nn: 16")
+    assert cli("--config-dir mine --config-name experiment method=predict").result.summary["config"]["n"] == 16
 
 
 def test_python_knows_every_name_of_the_command_line(cli):

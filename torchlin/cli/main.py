@@ -9,7 +9,10 @@ from typing import Any, cast
 
 import hydra
 from hydra._internal.utils import get_args_parser  # Hydra has no public way to tell its flags from overrides.
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -21,6 +24,19 @@ from torchlin.settings import SettingError
 
 class _PastHydra(BaseException):
     """Carries a job's error past Hydra, which would add a line of its own to it."""
+
+
+class _Presets(SearchPathPlugin):
+    """Hydra puts --config-dir before the provider "schema", so under that name these yield to a user's files.
+
+    `hydra.searchpath` in config.yaml would keep a user's own config from including it.
+    """
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        search_path.append("schema", "pkg://torchlin.presets")
+
+
+Plugins.instance().register(_Presets)
 
 
 def _settings(config: DictConfig) -> dict[str, Any]:
