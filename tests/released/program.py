@@ -72,7 +72,8 @@ def backward(n, epoch, rng):
 def numbers_of(result: Result):
     last = result.curves.iloc[-1]
     found = {name: float(value) for name, value in last.items() if value == value}
-    return found | {"rows": len(result.curves), "trials": len(result.trials["risk"]), "bound rows": len(result.bounds)}
+    of_paper = sum(not name.endswith("_tight") for name in result.bounds["bound"])
+    return found | {"rows": len(result.curves), "trials": len(result.trials["risk"]), "bound rows": of_paper}
 
 
 def runs(folder):

@@ -50,7 +50,8 @@ def test_an_interrupted_rates_study_resumes(cli):
     stored, result = resumed(cli, "rates")
     assert 0 < len(stored.results) < len(result.results)
     unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
-    pd.testing.assert_frame_equal(result.results, unbroken.results, rtol=1e-9, atol=0)
+    wanted = unbroken.results.filter(regex="^(?!.*_tight)")  # The stored rows keep the bounds that they had.
+    pd.testing.assert_frame_equal(result.results, wanted, rtol=1e-9, atol=0)
     assert result.summary["exponents"]["gd"]["se"] == approx(unbroken.summary["exponents"]["gd"]["se"])
 
 

@@ -152,8 +152,7 @@ def _gd_tight(at: Instance, t: Array, lr: float, *, lower: bool) -> Terms:
     k, D = indices["k_star"], indices["D"]
     head, tail, _ = _split(spectrum, k, np.maximum(spectrum.tail_trace(k) / n, UNDERFLOW), with_dimension=False)
     terms = {
-        "optimisation": _damped_head(spectrum, k, lr, 2 * t),
-        "head_bias": head,
+        "head_bias": _damped_head(spectrum, k, lr, 2 * t) + head,
         "tail_bias": tail,
         "variance": spectrum.noise_var * D / n,
     }
