@@ -106,6 +106,7 @@ def test_runs_and_studies_say_what_they_used_of_a_table(cli, tmp_path):
         "0.25\n1\n0\n0.25\n",
         "Eigenvalues of my kernel, 2 layers\n\nlambda\n0.25\n1e0\n\n# a note\n.25",
         "eigenvalue\r\n0.25;;\r\n1;;\r\n0.25;;",
+        "Layer 2\nRBF with gamma=0.5\n0.25\n1\n0.25\n",
         '"x"\n0.25\n1\n0.25\n',
         "0\n0.25\n1.0\n0.25\n",  # pandas, without its index
         ",0\n0,0.25\n1,1.0\n2,0.25\n",
@@ -136,6 +137,9 @@ def test_eigenvalues_alone(tmp_path, content):
         (",0\n0,1\n1,-0.5\n", "row 3: eigenvalue -0.5 is negative"),
         ("eigenvalue\nabout 2\n1\n", "row 2: eigenvalue 'about 2' is not"),
         (",0\n0,\n1,\n2,\n", "row 2: eigenvalue is missing"),
+        ("about 1250.5\n1\n", "row 1, about 1250.5, is neither"),
+        (",\n0,\n1,\n2,\n3,\n", "its only column counts the rows"),
+        ("rank,eigenvalue\n1,\n2,\n3,\n4,\n", "its only column counts the rows"),
         (CLEAN, "Leave problem.r out"),
     ],
 )

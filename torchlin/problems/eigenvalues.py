@@ -13,7 +13,9 @@ from torchlin.settings import SettingError
 _FILL = ' \t,;"'
 _NAMED = re.compile(r"#? *eigenvalues?", re.IGNORECASE)
 _NOT_A_TITLE = re.compile(
-    r"[+-]?(nan|inf|na|n/a|null|none)|#[a-z/0]+[!?]?|.*singular.*|weights?|energy|multiplicity", re.IGNORECASE
+    r"[+-]?(nan|inf|na|n/a|null|none)|#[a-z/0]+[!?]?|.*singular.*|weights?|energy|multiplicity"
+    r"|[^\d\s=#]* ?\d*\.\d+(e[+-]?\d+)?\D*",  # A decimal number with a word or a sign beside it.
+    re.IGNORECASE,
 )
 
 
@@ -56,6 +58,10 @@ def bare_column(text: str) -> Sheet | None:
     for index, title in enumerate(lines[:first]):
         if _NOT_A_TITLE.fullmatch(title) or is_number(re.split(r"[\s,;]", unicodedata.normalize("NFKC", title))[0]):
             raise SettingError(f"row {index + 1}, {title}, is neither an eigenvalue nor a title of them. Remove it.")
+    cells, is_named = list(filter(None, lines[first:])), any(map(_NAMED.fullmatch, lines[:first]))
+    counts = (all(cell == str(row) for row, cell in enumerate(cells, start)) for start in (0, 1))
+    if len(cells) > 3 and not is_named and any(counts):
+        raise SettingError("its only column counts the rows. If these are the eigenvalues, name the column eigenvalue.")
     return _under_header(lines, first, "eigenvalue")
 
 
