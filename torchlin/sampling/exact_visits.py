@@ -19,33 +19,36 @@ from torchlin.sampling.blocks import Block, advance, blocks, first_state
 class _Noise:
     """W for each part of the state, less the estimate if that is the iterate.
 
-    With more columns than rows W is kept as XᵀA, and only A is stored. In one pass, each row brings fresh
+    With more columns than rows W is kept as XᵀA, and only A is stored. Otherwise, in one pass, each row brings fresh
     noise: W starts with no columns, and is compressed as it grows, so its size doesn't depend on n.
     """
 
     def __init__(self, form: Visits, sample: Sample, is_curve: bool) -> None:
-        self.sample, self.one_pass, self.is_curve = sample, form.batches.one_pass, is_curve
+        self.sample, self.is_curve = sample, is_curve
         lanes, width = sample.eigenvalues.shape
         self.dual = isinstance(sample.data, StoredRows) and sample.n < width
+        self.grows = form.batches.one_pass and not self.dual
         if self.dual and "weighted gram" not in sample.cache:
             sample.cache["weighted gram"] = outer(sample.data.batch()[0] * sample.eigenvalues.sqrt()[:, None])
-        columns = 0 if self.one_pass else sample.n
         self.first = int(form.average_after is None)  # The first part that is kept.
         parts = 2 + bool(form.momentum) - self.first
-        self.states = [sample.w_star.new_zeros(lanes, columns if self.dual else width, columns) for _ in range(parts)]
+        shape = lanes, sample.n if self.dual else width, 0 if self.grows else sample.n
+        self.states = [sample.w_star.new_zeros(shape) for _ in range(parts)]
+        self.columns = 0  # Past these W is zero, and so is A in as many rows.
         self.products = sample.w_star.new_zeros(lanes, parts, parts)  # Of the parts, in Σ.
 
     def _make_room(self, visits: int) -> None:
         _, height, columns = self.states[0].shape
-        if not self.dual and columns > 4 * height * len(self.states):
+        if columns > 4 * height * len(self.states):
             root = torch.linalg.qr(torch.cat(self.states, dim=1).mT, mode="r").R.mT
             self.states = list(root.split(height, dim=1))
-        self.states = [pad(W, (0, visits, 0, visits * self.dual)) for W in self.states]
+        self.states = [pad(W, (0, visits)) for W in self.states]
+        self.columns = self.states[0].shape[2]
 
-    def _follow_norms(self, mix: Tensor, weighted: Tensor, G: Tensor, delta: Tensor) -> Tensor:
+    def _follow_norms(self, states: list[Tensor], mix: Tensor, weighted: Tensor, G: Tensor, delta: Tensor) -> Tensor:
         """It doubles the work, and so is done only for a curve."""
-        parts = len(self.states)
-        mixed = torch.stack([((weighted @ W) * delta).sum(-1) for W in self.states], dim=1)
+        parts = len(states)
+        mixed = torch.stack([((weighted @ W) * delta).sum(-1) for W in states], dim=1)
         among = G * (delta @ delta.mT)
         products = mix @ torch.cat([torch.cat([self.products, mixed], 2), torch.cat([mixed.mT, among], 2)], 1) @ mix.T
         self.products = products[:, :parts, :parts]
@@ -53,44 +56,55 @@ class _Noise:
 
     def _last_norm(self) -> Tensor:
         W = self.states[0]
-        weighted = self.sample.cache["weighted gram"] @ W if self.dual else self.sample.eigenvalues[..., None] * W
-        return (weighted * W).sum((1, 2))[None]
+        if self.dual:
+            return (self.sample.cache["weighted gram"] * outer(W)).sum((1, 2))[None]
+        return (self.sample.eigenvalues[..., None] * W * W).sum((1, 2))[None]
 
-    def advance(self, block: Block, X: Tensor) -> Tensor:
+    def noiseless_estimate(self) -> Tensor:
+        """XᵀA·Xw*, which spares a pass over X: (lanes, columns)."""
+        X, signal = self.sample.noiseless.batch()
+        return (signal[:, None] @ self.states[0].mT @ X)[:, 0]
+
+    def advance(self, block: Block) -> Tensor:
         """‖W‖²_Σ at the block's logged steps: (T, lanes)."""
-        lanes, visits, _ = X.shape
-        visited, parts, mix = block.stretch.rows, len(self.states), block.mix[self.first :, self.first :]
+        sample, visited, mix = self.sample, block.stretch.rows, block.mix[self.first :, self.first :]
         rows = torch.arange(visited.start, visited.stop) if isinstance(visited, slice) else torch.from_numpy(visited)
-        rows = rows.to(X.device).expand(lanes, -1)
-        if self.one_pass:
+        rows = rows.to(mix.device).expand(len(sample.trials), -1)
+        (lanes, visits), parts = rows.shape, len(self.states)
+        if self.grows:
             self._make_room(visits)
-        _, height, columns = self.states[0].shape
-        lane, pairs = torch.arange(lanes, device=X.device)[:, None], rows[:, None].expand(-1, visits, -1)
-        predict = self.sample.n * self.sample.gram[lane, rows, :height] if self.dual else X
+        else:
+            self.columns = max(self.columns, visited.stop if isinstance(visited, slice) else sample.n)
+        lane, pairs = torch.arange(lanes, device=mix.device)[:, None], rows[:, None].expand(-1, visits, -1)
+        height = self.columns if self.dual else None
+        states = [W[:, :height, : self.columns] for W in self.states]
+        X = sample.gram[lane, rows, :height].mul_(sample.n) if self.dual else sample.noiseless.batch(visited)[0]
 
-        label = rows - rows[:, :1] + columns - visits if self.one_pass else rows
-        iterate, *buffer = self.states[1 - self.first :]
-        residual = (predict @ iterate).neg_().scatter_add_(2, label[..., None], X.new_ones(lanes, visits, 1))
+        label = rows - rows[:, :1] + self.columns - visits if self.grows else rows
+        iterate, *buffer = states[1 - self.first :]
+        error = (X @ iterate).scatter_add_(2, label[..., None], X.new_full((lanes, visits, 1), -1))
         for W in buffer:
-            residual -= block.start[:, 2:] * (predict @ W)
-        delta = block.solve(predict.gather(2, pairs) if self.dual else X @ X.mT, residual)
+            error.addcmul_(block.start[:, 2:], X @ W)
+        delta = block.solve(X.gather(2, pairs) if self.dual else X @ X.mT, -torch.eye(visits).to(X)) @ error
         norms = X.new_zeros(0, lanes)
         if self.is_curve and self.dual:
-            weighted = self.sample.cache["weighted gram"][lane, rows, :height]
-            norms = self._follow_norms(mix, weighted, weighted.gather(2, pairs), delta)
+            weighted = sample.cache["weighted gram"][lane, rows, :height]
+            norms = self._follow_norms(states, mix, weighted, weighted.gather(2, pairs), delta)
         elif self.is_curve:
-            weighted = X * self.sample.eigenvalues[:, None]
-            norms = self._follow_norms(mix, weighted, weighted @ X.mT, delta)
+            weighted = X * sample.eigenvalues[:, None]
+            norms = self._follow_norms(states, mix, weighted, weighted @ X.mT, delta)
 
-        for part, W in enumerate(self.states):  # Each part depends on itself and the later ones.
+        for part, W in enumerate(states):  # Each part depends on itself and the later ones.
             if part != 1 - self.first:  # The iterate keeps itself whole.
                 W.mul_(mix[part, part])
             for later in range(part + 1, parts):
-                W.addcmul_(mix[part, later], self.states[later])
+                W.addcmul_(mix[part, later], states[later])
+            change = mix[part, parts:, None] * delta
             if self.dual:
-                W.scatter_add_(1, rows[..., None].expand(-1, -1, columns), mix[part, parts:, None] * delta)
+                stacked = self.states[part].view(-1, sample.n)[:, : self.columns]
+                stacked.index_add_(0, (lane * sample.n + rows).flatten(), change.flatten(0, 1))
             else:
-                W.baddbmm_(X.mT, mix[part, parts:, None] * delta)
+                W.baddbmm_(X.mT, change)
         return (self._last_norm() if block.logged and not self.is_curve else norms).clamp(min=0)
 
 
@@ -99,10 +113,13 @@ def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Ite
     state, is_curve = first_state(form, sample), any(0 < step < form.last_step for step in steps)
     noise = _Noise(form, sample, is_curve) if sample.noise_var else None
     for block in blocks(form, sample, steps, max(1, 64 // form.batches.size)):
-        X, y = sample.noiseless.batch(block.stretch.rows)
-        state, estimates, _ = advance(block, state, X, y)
+        norms = noise.advance(block) if noise else None
+        if noise and noise.dual and not is_curve:
+            estimates = noise.noiseless_estimate()[None] if block.logged else state.transpose(0, 1)[:0]
+        else:
+            state, estimates, _ = advance(block, state, *sample.noiseless.batch(block.stretch.rows))
         bias = sample.risk(estimates)
-        variance = sample.noise_var * noise.advance(block, X) if noise else torch.zeros_like(bias)
+        variance = torch.zeros_like(bias) if norms is None else sample.noise_var * norms
         yield block.stretch.done + block.stretch.steps, bias, variance
 
 
