@@ -100,7 +100,7 @@ def test_the_average_at_the_largest_n_is_as_good_as_least_squares_on_half_the_ro
         assert final(TailSGD(lr=1e-5, momentum=momentum), PowerLaw(d=7), 1e40) == approx(7 / 0.5e40, rel=1e-3, abs=0)
 
 
-@pytest.mark.parametrize(("order", "wanted"), zip(ORDERS, [0.01358, 0.01817, 0.01922], strict=True))
+@pytest.mark.parametrize(("order", "wanted"), [*zip(ORDERS, [0.01358, 0.01817, 0.01922], strict=True)])
 def test_reference_values_of_the_mean_field(order, wanted):
     """From a prototype, step by step. Its simulations gave 0.0134, 0.0181 and 0.0186, each ± 1.2%."""
     algo = MultiEpochSGD(lr="0.5/trace", epochs=4, schedule="constant", order=order)

@@ -20,7 +20,7 @@ def _log_decay(h: Array, t: Array | float) -> Array:
 def decay(h: Array, t: Array | float) -> Array:
     """(1 − h)^t, also for tiny h and huge t."""
     with np.errstate(over="ignore"):
-        return np.where(h < 1, np.exp(_log_decay(h, t)), (1 - np.maximum(h, 1)) ** t)
+        return np.power(1 - h, t, out=np.exp(_log_decay(h, t)), where=h >= 1)
 
 
 class Filter(ABC):

@@ -128,19 +128,21 @@ class Spectrum(ABC):
     def first_index(self, level: Callable[[Array], Array], ceiling: Array) -> Array:
         """min{k ≥ 0: level(k) ≤ ceiling} for each ceiling, or d if there is none.
 
-        The levels of the theorems are not monotone, so scan the edges first and bisect only between two.
+        The levels of the theorems are not monotone, so scan the edges first and narrow down only between two.
         """
         ceiling = ceiling * (1 + 1e-15)  # A tie such as 1/(ηt) = λ₁₀ must not turn on rounding.
         edges = self.edges
         found = np.searchsorted(-np.minimum.accumulate(level(edges)), -ceiling)
         low, high = edges[np.maximum(found - 1, 0)], edges[np.minimum(found, len(edges) - 1)]
-        for _ in range(52):
-            wide = np.flatnonzero(high - low > 1)
-            if not len(wide):
+        for _ in range(64):
+            if not len(wide := np.flatnonzero(high - low > np.maximum(1, np.spacing(low)))):
                 break
-            middle = np.floor((low[wide] + high[wide]) / 2)
-            holds = level(middle) <= ceiling[wide]
-            high[wide[holds]], low[wide[~holds]] = middle[holds], middle[~holds]
+            parts = max(2, 64 // len(wide))  # A call costs about as much as 64 more points in it.
+            k = np.linspace(low[wide], high[wide], parts + 1, axis=1)
+            k[:, 1:-1] = np.floor(k[:, 1:-1])
+            holds = level(k[:, 1:-1]) <= ceiling[wide, None]
+            first, rows = np.where(holds.any(1), holds.argmax(1) + 1, parts), np.arange(len(wide))
+            low[wide], high[wide] = k[rows, first - 1], k[rows, first]
         return np.where(found < len(edges), high, float(self.d))
 
 

@@ -1,7 +1,7 @@
 """The paper's seven bounds and its follow-up's two, term by term. Each gives a value for each stopping time t."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -62,6 +62,9 @@ def _inverse(x: Array) -> Array:
     return np.divide(1, x, out=np.full(x.shape, np.inf), where=x > 0)
 
 
+_known_indices: WeakKeyDictionary[Spectrum, dict[Hashable, Array]] = WeakKeyDictionary()  # The latest few.
+
+
 def _critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
     """min{k: level + Σ_{i>k} λᵢ/n ≥ c₂λ_{k+1}}, with or without the sum."""
 
@@ -70,7 +73,12 @@ def _critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
         gap = at.constants.c2 * lam - (at.spectrum.tail_trace(k) / float(at.n) if with_tail else 0)
         return np.where((lam < UNDERFLOW) & (k < float(at.spectrum.d)), UNDERFLOW, gap)
 
-    return at.spectrum.first_index(shortfall, level)
+    known, key = _known_indices.setdefault(at.spectrum, {}), (at.n, at.constants.c2, with_tail, level.tobytes())
+    if key not in known:
+        if len(known) > 8:
+            del known[next(iter(known))]
+        known[key] = at.spectrum.first_index(shortfall, level)
+    return known[key].copy()
 
 
 class _Sums(NamedTuple):
@@ -223,13 +231,14 @@ def _sgd(at: Instance, t: Array, lr: float, log_base: LogBase, *, lower: bool) -
     D = _split(spectrum, k, level)[2]
     variance = D * per_N if per_N else np.zeros(1)
 
+    lengths, factors = np.array(list(Halving(at.n, log_base).stages()), dtype=float).T
+
     def bias(start: float, stop: float) -> float:
         lam, _, energy = spectrum.bands(start, stop)
-        left = np.ones(len(lam))
-        with np.errstate(over="ignore"):  # A diverging step.
-            for length, factor in Halving(at.n, log_base).stages():
-                left = np.minimum(left * np.minimum(decay(lr * factor * lam, 2.0 * length), 1e300), 1e300)
-        return float(left @ energy)
+        h = lr * factors[:, None] * lam
+        with np.errstate(divide="ignore"):
+            log_left = 2 * lengths @ np.log1p(np.where(h < 1, -h, h - 2)).clip(min=-1e100)  # Of |1 − h|.
+        return float(np.exp(np.minimum(log_left, 690)) @ energy)
 
     terms = {
         "head_bias": bias(0, k[0]),
