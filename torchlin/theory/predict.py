@@ -12,7 +12,7 @@ from torchlin.problems.spectrum import Spectrum
 from torchlin.settings import SettingError
 from torchlin.streams import KURTOSIS
 from torchlin.theory import cells, predict_epochs, predict_filter, predict_gain, predict_pass, predict_pcr, predict_sgd
-from torchlin.theory.prediction import Prediction
+from torchlin.theory.prediction import Prediction, in_one_thread
 
 
 def obstacle(form: Filter | Visits) -> str | None:
@@ -43,6 +43,7 @@ def _for_gaussian_data(
     return predict_gain.predict(form, spectrum, n)
 
 
+@in_one_thread()
 def predict(
     form: Filter | Visits, spectrum: Spectrum, n: int, design: str, steps: Sequence[int], adapts: bool = False
 ) -> Prediction:

@@ -21,6 +21,7 @@ from torchlin.theory import kappa as kappas
 from torchlin.theory import predict_epochs, predict_gain, predict_pass, predict_pcr
 from torchlin.theory.pairs import band_sum, quadratic_form
 from torchlin.theory.predict import predict
+from torchlin.theory.prediction import in_one_thread
 
 
 class _EachBand(Table):
@@ -93,6 +94,7 @@ def _one(form: Visits | TopComponents, spectrum: Table, n: int) -> Array:
     return np.nan if risks is None else risks[:, 0]  # type: ignore[return-value]
 
 
+@in_one_thread()
 def coefficients(forms: Sequence[Filter | Visits | None], spectrum: Table, n: int) -> Array:
     """(forms, bands + 1). A row is NaN where there is no form or it is refused, and negated where it is in doubt."""
     bands = spectrum.bands()
