@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Optimizer
+
+from torchlin.optim import RidgeCG
 
 
 class Linear(nn.Module):
@@ -55,9 +57,13 @@ def train(
 
     with_closure = _may_use_closure(optimizer)
     for X, y in batches:
-        loss, evaluations = backward(X, y), 0
-        if with_closure:
-            optimizer.step(partial(backward, X, y))
+        evaluations = 0
+        if type(optimizer) in (RidgeCG, LBFGS):  # They take the gradients that they need, and return the loss.
+            loss = cast(Tensor, optimizer.step(partial(backward, X, y)))
         else:
-            optimizer.step()
+            loss, evaluations = backward(X, y), 0
+            if with_closure:
+                optimizer.step(partial(backward, X, y))
+            else:
+                optimizer.step()
         yield loss, max(evaluations, 1)
