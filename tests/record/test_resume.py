@@ -73,7 +73,7 @@ def interrupt(monkeypatch):
             True,
         ),
         ("algo=torch algo.epochs=300 algo.optimizer._target_=forgetful.Forgetful", 5, False),
-        ("algo=gd method=exact algo.steps=600 algo.lr=1/gram", 6, False),
+        ("algo=gd method=exact algo.steps=2400 algo.lr=1/gram", 6, False),
     ],
 )
 def test_a_resumed_run_has_the_numbers_of_an_unbroken_one(cli, interrupt, monkeypatch, keys, saves, continues):

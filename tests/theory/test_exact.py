@@ -43,6 +43,26 @@ def test_filters(exported, n, d):
     check(SpectralFilter(gain=lambda mu, z: 1 / (mu + 2 * z), penalty=0.1), lambda X: [literal.ridge_matrix(X, 0.2)])
 
 
+@pytest.mark.parametrize(
+    ("algo", "problem"),
+    [
+        (GD(steps=1500), PowerLaw(d=400)),
+        (GD(steps=1500, lr="1.999/gram"), PowerLaw(d=400)),  # It oscillates.
+        (GD(steps=1500, lr="1/gram"), Isotropic(d=260)),
+        (GD(steps=400, lr="2.01/gram"), PowerLaw(d=400)),
+        (PCR(components=300), PowerLaw(d=400)),  # No few steps span the others.
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The step is up to")
+def test_a_long_curve_from_the_span_of_a_few_steps(algo, problem, monkeypatch):
+    def bias():
+        return torchlin.run(algo, problem, n=300, trials=1, method="exact").curves["bias"]
+
+    fast = bias()
+    monkeypatch.setattr("torchlin.sampling.exact_filter._FEW", 10**6)
+    np.testing.assert_allclose(fast, bias(), rtol=1e-10)
+
+
 def test_least_squares_keeps_its_digits_on_a_steep_spectrum(exported):
     result, (sample,) = exported(OLS(), PowerLaw(a=7, d=100), n=30, method="exact")
     assert_equals_literal(result, sample, [np.linalg.pinv(sample["X"])])

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchlin.data import Sample
 from torchlin.forms.filters import Filter
 from torchlin.problems.spectrum import Array
+
+_FEW = 32
 
 
 class Modes(NamedTuple):
@@ -35,7 +38,9 @@ def _modes(sample: Sample, lane: int, precise: bool) -> Modes:
             right, coefficients = X.T @ (U / n), labels @ U
         else:
             right, coefficients = U * (mu / n).sqrt(), labels @ X @ U / (n * mu).sqrt()
-    return Modes(mu, right, *coefficients, sample.eigenvalues[lane] @ right.square())  # type: ignore[call-arg]
+    pieces = zip(sample.eigenvalues[lane].split(256), right.split(256), strict=True)  # That fit in the cache.
+    spread = torch.stack([lam @ piece.square() for lam, piece in pieces]).sum(0)
+    return Modes(mu, right, coefficients[0], coefficients[1], spread)
 
 
 def _gains(form: Filter, sample: Sample, lane: int, t: Array) -> tuple[Modes, Tensor]:
@@ -50,12 +55,34 @@ def _gains(form: Filter, sample: Sample, lane: int, t: Array) -> tuple[Modes, Te
     return modes, gain
 
 
+def _risks(coefficients: Tensor, modes: Modes, sample: Sample, lane: int) -> Tensor:
+    """Of the weights with these coefficients (T, r), as sums of squares: a quadratic form would cancel near 1e-16.
+
+    Neighbouring steps nearly lie in the span of a few, so only those are turned into weights. A step whose risk
+    that could move by 1e-10 of itself is computed in full.
+    """
+
+    def in_full(rows: Tensor, weights: Tensor = modes.right.T, at_once: int = 256) -> Tensor:
+        return torch.cat([sample.risk(part @ weights, lane) for part in rows.split(at_once)])
+
+    if min(coefficients.shape) < 8 * _FEW:
+        return in_full(coefficients)
+    size = modes.spread.sqrt().clamp(min=1e-150)
+    scaled, nodes = coefficients * size, np.sin(np.linspace(0, np.pi / 2, _FEW)) ** 2 * (len(coefficients) - 1)
+    basis = torch.linalg.qr(scaled[nodes.round()].T).Q
+    shares = scaled @ basis
+    risks = in_full(shares, (basis.T / size) @ modes.right.T, 16)
+    unsure = ~(2 * torch.addmm(scaled, shares, basis.T, alpha=-1).abs_().sum(1) <= 1e-10 * risks.sqrt())
+    risks[unsure] = in_full(coefficients[unsure])
+    return risks
+
+
 def bias_and_variance(form: Filter, sample: Sample, t: Array) -> tuple[Tensor, Tensor]:
-    """Both (T, lanes). The bias is a sum of squared errors: as a quadratic form it would cancel near 1e-16."""
+    """Both (T, lanes)."""
     bias, variance = [], []
     for lane in range(len(sample.trials)):
         modes, gain = _gains(form, sample, lane, t)
-        bias.append(sample.risk((gain * modes.signal) @ modes.right.T, lane))
+        bias.append(_risks(gain * modes.signal, modes, sample, lane))
         variance.append(sample.noise_var * gain.square() @ modes.spread)
     return torch.stack(bias, dim=1), torch.stack(variance, dim=1)
 

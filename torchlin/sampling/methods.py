@@ -23,8 +23,8 @@ def _split(sample: Sample, bias: Any, variance: Any) -> dict[str, Any]:
 
 
 def _exact_filter(form: Filter, sample: Sample, steps: Sequence[int]) -> Iterator[Segment]:
-    for start in range(0, len(steps), 256):
-        chunk = steps[start : start + 256]
+    for start in range(0, len(steps), 1024):
+        chunk = steps[start : start + 1024]
         t = np.array(chunk, dtype=float)
         parts = (part.cpu().numpy() for part in exact_filter.bias_and_variance(form, sample, t))
         yield Segment(chunk[-1], _split(sample, *parts), partial(exact_filter.estimate, form, sample, t))
