@@ -22,14 +22,17 @@ def generator(seed: int, trial: int, stream: Stream, *address: int) -> np.random
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(trial, stream, *address)))
 
 
-def entries(rng: np.random.Generator, design: str, rows: int, columns: int) -> NDArray[np.float64]:
-    """Independent entries of mean 0 and variance 1."""
-    if design == "gaussian":
-        return rng.standard_normal((rows, columns))
-    if design == "uniform":
-        return rng.uniform(-math.sqrt(3), math.sqrt(3), (rows, columns))
-    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-rows * columns // 8)), np.uint8), count=rows * columns)
-    return (2 * bits.view(np.int8) - 1).astype(float).reshape(rows, columns)
+def fill(out: NDArray[np.float64], rng: np.random.Generator, design: str) -> None:
+    """With independent entries of mean 0 and variance 1."""
+    if design == "gaussian" and out.flags.c_contiguous:
+        rng.standard_normal(out=out)
+    elif design == "gaussian":
+        out[:] = rng.standard_normal(out.shape)
+    elif design == "uniform":
+        out[:] = rng.uniform(-math.sqrt(3), math.sqrt(3), out.shape)
+    else:
+        bits = np.unpackbits(np.frombuffer(rng.bytes(-(-out.size // 8)), np.uint8), count=out.size)
+        out[:] = (2 * bits.view(np.int8) - 1).reshape(out.shape)
 
 
 def noise(seed: int, trial: int, start: int, stop: int) -> NDArray[np.float64]:

@@ -107,6 +107,14 @@ def test_blocks_have_the_iterates_of_the_loop(block, keys):
     )
 
 
+@pytest.mark.parametrize("keys", [{}, {"batch_size": 3, "momentum": 0.5}, {"average_last": 0.3, "schedule": "paper"}])
+def test_blocks_between_logged_steps_repeat_only_where_they_are_equal(keys):
+    threads, algos = torch.get_num_threads(), (MultiEpochSGD(epochs=2, block=block, **keys) for block in (2, None))
+    runs = [torchlin.run(algo, PowerLaw(d=5), n=1001, trials=1, log={"all_until": 1}).curves for algo in algos]
+    np.testing.assert_allclose(runs[0]["excess_risk"], runs[1]["excess_risk"], rtol=1e-10)
+    assert runs[0]["step"].diff().max() > 6 and torch.get_num_threads() == threads
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from torchlin import streams
 from torchlin.problems.spectrum import Array, Spectrum
-from torchlin.streams import Stream, entries, generator
+from torchlin.streams import Stream, generator
 
 TILE_WIDTH = 4096
 
@@ -58,9 +59,8 @@ class Columns:
         """Write z to `out`, from row `start` and column `left`, which are a tile's corner."""
         height = self.tile_height
         for top in range(0, len(out), height):
-            tile = out[top : top + height]
             rng = generator(seed, trial, Stream.FEATURES, (start + top) // height, left // TILE_WIDTH)
-            tile[:] = entries(rng, design, *tile.shape)
+            streams.fill(out[top : top + height], rng, design)
 
     def fill(self, out: Array, design: str, seed: int, trial: int, start: int) -> None:
         """Write the rows of X from `start`, which is a tile's first, to `out`."""

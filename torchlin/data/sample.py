@@ -1,8 +1,9 @@
 """A sample: the data that an algorithm sees, and the target that scores it."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,21 +33,31 @@ class StoredRows:
 
 @dataclass
 class StreamedRows:
-    """Rows drawn when they are asked for. Only the tiles of the latest request are in memory."""
+    """Only the tiles of the latest request are in memory, and the next, which another thread draws meanwhile."""
 
     draw: Callable[[int, int], StoredRows]
     n: int
     tile_height: int
     _start: int = 0
     _tiles: StoredRows | None = None
+    _ahead: dict[tuple[int, int], Future[StoredRows]] = field(default_factory=dict)
+    _thread: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, 1))
+
+    def _around(self, start: int, stop: int) -> tuple[int, int]:
+        return start - start % self.tile_height, min(self.n, stop + -stop % self.tile_height)
 
     def batch(self, rows: slice | Tensor | np.ndarray = slice(None)) -> tuple[Tensor, Tensor]:
         if not isinstance(rows, slice):
             raise TypeError("Streamed rows come in order. An algorithm that picks rows needs 'span'.")
         start, stop, _ = rows.indices(self.n)
         if self._tiles is None or not self._start <= start < stop <= self._start + self._tiles.y.shape[1]:
-            self._start, self._tiles = start - start % self.tile_height, None
-            self._tiles = self.draw(self._start, min(self.n, stop + -stop % self.tile_height))
+            span = self._start, end = self._around(start, stop)
+            self._tiles, drawn, self._ahead = None, self._ahead.get(span), {}
+            self._tiles = drawn.result() if drawn else self.draw(*span)
+            if end < self.n and start < stop:  # Requests of this length will first miss at `miss`.
+                miss = end - (end - start) % (stop - start)
+                span = self._around(miss, miss + stop - start)
+                self._ahead = {span: self._thread.submit(self.draw, *span)}
         return self._tiles.batch(slice(start - self._start, stop - self._start))
 
 

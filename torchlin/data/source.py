@@ -20,6 +20,7 @@ from torchlin.problems.data import Population
 from torchlin.settings import SettingError, brief, choice, whole
 
 MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
+_AT_ONCE = 2**21  # Streamed entries: enough to be worth starting threads for.
 _CPU = torch.device("cpu")
 
 
@@ -67,18 +68,19 @@ class Source:
         return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
 
     def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> StoredRows:
-        rows = np.empty((len(trials), stop - start, self.width))
-        w_star = torch.from_numpy(self.columns.coordinates[1])
+        rows, signals = np.empty((len(trials), stop - start, self.width)), np.empty((len(trials), stop - start))
+        w_star = self.columns.coordinates[1]
 
         def fill(lane: int) -> None:
             self.columns.fill(rows[lane], self.design, seed, trials[lane], start)
+            np.einsum("ij,j->i", rows[lane], w_star, out=signals[lane])  # A product would wake BLAS's own threads.
 
         # NumPy's generators release the GIL, which pays once tiles are large.
-        with ThreadPoolExecutor(torch.get_num_threads() if rows[0].size > 2**14 else 1) as pool:
-            list(pool.map(fill, range(len(trials))))
-        X = torch.from_numpy(rows)
-        signal = torch.stack([lane @ w_star for lane in X]).to(device)
-        return StoredRows(X.to(device), self._noisy(signal, seed, trials, start) if noisy else signal)
+        threads = torch.get_num_threads() if rows[0].size > 2**14 else 1
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(fill, range(len(trials))))
+        X, signal = (torch.from_numpy(each).to(device) for each in (rows, signals))
+        return StoredRows(X, self._noisy(signal, seed, trials, start) if noisy else signal)
 
     def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
         columns, n = self.columns, self.columns.n
@@ -98,7 +100,9 @@ class Source:
         sample = partial(sample, eigenvalues=lam.expand(len(trials), -1), w_star=w_star, floor=columns.lost_energy)
         rows = partial(self._rows, seed, trials, device)
         if not self.held:
-            return sample(*(StreamedRows(partial(rows, noisy), n, columns.tile_height) for noisy in (True, False)))
+            tiles = max(1, _AT_ONCE // (len(trials) * columns.tile_height * self.width))
+            height = tiles * columns.tile_height
+            return sample(*(StreamedRows(partial(rows, noisy), n, height) for noisy in (True, False)))
         clean = rows(False, 0, n)
         return sample(StoredRows(clean.X, self._noisy(clean.y, seed, trials, 0)), clean)
 

@@ -7,6 +7,7 @@ a combination of the state at its start and of δᵢxᵢ, where δᵢ is visit i
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,9 @@ def first_state(form: Visits, sample: Sample) -> Tensor:
     return sample.w_star.new_zeros(lanes, 2 + bool(form.momentum), width)
 
 
-def _iterates(form: Visits, done: int, steps: int) -> tuple[Array, Array]:
-    """Those after 0 … `steps` steps, and the last buffer, in terms of the state and of each step's −gradient."""
-    parts, beta = 2 + bool(form.momentum), form.momentum
+def _iterates(form: Visits, rates: Array) -> tuple[Array, Array]:
+    """Those after 0, 1, … steps, and the last buffer, in terms of the state and of each step's −gradient."""
+    parts, beta, steps = 2 + bool(form.momentum), form.momentum, len(rates)
     direction = buffer = own = np.eye(steps, parts + steps, parts)
     if beta:
         powers = beta ** np.arange(steps + 1)
@@ -48,7 +49,6 @@ def _iterates(form: Visits, done: int, steps: int) -> tuple[Array, Array]:
             [np.zeros((steps, 2)), powers[1:, None], scipy.linalg.toeplitz(powers[:-1], np.zeros(steps))]
         )
         direction = own + beta * buffer if form.nesterov else buffer
-    rates = np.array([form.rate(step) for step in range(done + 1, done + steps + 1)])
     iterates = np.cumsum(np.vstack([np.eye(1, parts + steps, 1), rates[:, None] * direction]), axis=0)
     return iterates, buffer[-1]
 
@@ -66,20 +66,31 @@ def _estimates(form: Visits, iterates: Array, done: int, steps: np.ndarray) -> A
 def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done: int = 0) -> Iterator[Block]:
     """Blocks of at most `length` steps, after the first `done`, with the ascending `steps` logged."""
     batches, parts = form.batches, 2 + bool(form.momentum)
+    all_rates = islice(chain.from_iterable(repeat(lr, count) for count, lr in form.stages()), done, None)
+    plain: dict[tuple[float, ...], Block] = {}  # The last that neither logs nor averages. Equal steps repeat it.
     for stretch in batches.walk(sample, length, done):
         start, end = stretch.done, stretch.done + stretch.steps
         logged = steps[bisect_right(steps, start) : bisect_right(steps, end)]
-        iterates, buffer = _iterates(form, start, stretch.steps)
+        visits = batches.samples_seen(end) - batches.samples_seen(start)
+        rates = list(islice(all_rates, stretch.steps))
+        is_plain = not logged and (form.average_after is None or end <= form.average_after)
+        if is_plain and (same := plain.get((visits, *rates))):
+            yield same._replace(stretch=stretch)
+            continue
+        iterates, buffer = _iterates(form, np.array(rates))
         estimates = _estimates(form, iterates, start, np.array([end, *logged]))
         mix, met = np.vstack([[estimates[0], iterates[-1], buffer][:parts], estimates[1:]]), iterates[:-1]
 
-        batch = np.arange(batches.samples_seen(end) - batches.samples_seen(start)) // batches.size  # Of each visit.
+        batch = np.arange(visits) // batches.size  # Of each visit.
         batch_size = np.bincount(batch)[batch]
         if batches.size > 1:
             mix, met = (np.hstack([each[:, :parts], each[:, parts + batch] / batch_size]) for each in (mix, met[batch]))
         share = (np.array(logged)[:, None] == start + 1 + batch) / batch_size
         arrays = met[:, :parts], met[:, parts:], mix, share
-        yield Block(stretch, logged, *(torch.from_numpy(each).to(sample.w_star.device) for each in arrays))
+        block = Block(stretch, logged, *(torch.from_numpy(each).to(sample.w_star.device) for each in arrays))
+        if is_plain:
+            plain = {(visits, *rates): block}
+        yield block
 
 
 def advance(block: Block, state: Tensor, X: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:

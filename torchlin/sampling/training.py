@@ -3,6 +3,7 @@
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
 
@@ -107,6 +108,17 @@ def autograd_segments(
             weights, losses, counts = [], [], []
 
 
+@contextmanager
+def _beside_drawing(sample: Sample) -> Iterator[None]:
+    """Torch's threads spin between small products, so leave half the cores to the rows that are being drawn."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if isinstance(sample.data, StoredRows) else max(threads // 2, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def block_segments(
     form: Visits, length: int, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None
 ) -> Iterator[Segment]:
@@ -114,15 +126,18 @@ def block_segments(
     lanes = len(sample.trials)
     weights = state["weights"].to(sample.w_star.device) if state else first_state(form, sample)
     seen, size = state["step"] if state else 0, form.batches.size
-    sums, risks, losses = form.step_sums(steps), [], []
-    for block in blocks(form, sample, steps, max(1, min(length, 4096 // size)), seen):
-        weights, estimates, delta = advance(block, weights, *sample.data.batch(block.stretch.rows))
-        step = block.stretch.done + block.stretch.steps
-        if block.logged:
-            risks.append(sample.risk(estimates))
-            losses.append(block.share @ (0.5 * delta.square().mean(0)))
-        if (step - seen) * size < 1024 and step < form.batches.steps:
-            continue
+    sums, pending = form.step_sums(steps), blocks(form, sample, steps, max(1, min(length, 4096 // size)), seen)
+    while seen < form.last_step:
+        risks, losses = [], []
+        with _beside_drawing(sample):
+            for block in pending:
+                weights, estimates, delta = advance(block, weights, *sample.data.batch(block.stretch.rows))
+                step = block.stretch.done + block.stretch.steps
+                if block.logged:
+                    risks.append(sample.risk(estimates))
+                    losses.append(block.share @ (0.5 * delta.square().mean(0)))
+                if (step - seen) * size >= 1024:
+                    break
         rows = slice(bisect_right(steps, seen), bisect_right(steps, step))
         columns = {
             "risk": torch.cat([weights.new_zeros(0, lanes), *risks]).cpu().numpy(),
@@ -131,4 +146,4 @@ def block_segments(
             "step_sum": sums[rows, None],
         }
         yield Segment(step, columns, weights[:, 0].clone, {"step": step, "weights": weights}.copy)
-        seen, risks, losses = step, [], []
+        seen = step
