@@ -68,7 +68,7 @@ def _command() -> dict[str, Any]:
 
 def execute(settings: dict[str, Any], resuming: bool) -> None:
     # Python's default would sweep the heap hundreds of times while torch is imported.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     compiler.defer()
     sys.path += [path for path in settings.get("command", {}).get("paths", []) if path not in sys.path]
     from torchlin.cli import task

@@ -45,12 +45,13 @@ def train(
 
     The loss is ½·mean((xᵀw − y)²), summed over the lanes.
     """
-    evaluations = 0
+    evaluations, weights = 0, list(model.parameters())
 
     def backward(X: Tensor, y: Tensor) -> Any:
         nonlocal evaluations
         evaluations += 1
-        model.zero_grad()
+        for weight in weights:
+            weight.grad = None
         loss = mse_loss(model(X), y, reduction="sum") * (0.5 / y.shape[-1])
         loss.backward()
         return loss.detach()

@@ -6,10 +6,12 @@ would lose the small eigenvalues from n = 10¹⁶.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from torchlin.caveats import Caveat
+from torchlin.forms.contours import Poles
 from torchlin.forms.filters import SHORT, Descent, decay
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
@@ -26,9 +28,14 @@ def is_plain_pass(form: Visits) -> bool:
     return is_plain and not (isinstance(form.schedule, Stepwise) and form.last_step > MAX_LOOP)
 
 
+@lru_cache(maxsize=256)
+def _poles(steps: int) -> Poles:
+    return Descent(1.0, steps).poles(np.array([float(steps)]))
+
+
 def _leap(v: Array, noise: Array, D: Array, u: Array, steps: int) -> tuple[Array, float]:
     """The state after `steps` equal steps, and the error of its bias."""
-    _, (z,), (c,), (precision,) = Descent(1.0, steps).poles(np.array([float(steps)]))
+    _, (z,), (c,), (precision,) = _poles(steps)
     inverse = 1 / (z[:, None] + D)
     weight = 2 * c * z * (v @ inverse.T + noise[:, None] / z) / (1 - inverse @ u)
     error = precision * np.max(np.abs(weight[:-1] / c) * np.abs(inverse @ u))
