@@ -72,7 +72,7 @@ def backward(n, epoch, rng):
     return (np.arange(n)[::-1] // (1 + epoch % 2)).copy()
 
 
-@pytest.mark.parametrize(("n", "d"), [(70, 90), (200, 3)])
+@pytest.mark.parametrize(("n", "d"), [(70, 90), (270, 280), (200, 3)])
 def test_sgd(exported, n, d):
     def check(algo, batches, rates, average=0, **keys):
         result, (sample,) = exported(algo := replace(algo, **keys), PowerLaw(d=d), n=n, method="exact")

@@ -112,9 +112,11 @@ def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Ite
     """After each block: the step reached, and both (T, lanes) at the logged steps in it."""
     state, is_curve = first_state(form, sample), any(0 < step < form.last_step for step in steps)
     noise = _Noise(form, sample, is_curve) if sample.noise_var else None
-    for block in blocks(form, sample, steps, max(1, 64 // form.batches.size)):
+    only_products = noise and noise.dual and not is_curve  # With an n × n matrix, which run faster on more rows.
+    visits = min(max(sample.n // 4, 64), 256) if only_products else 64
+    for block in blocks(form, sample, steps, max(1, visits // form.batches.size)):
         norms = noise.advance(block) if noise else None
-        if noise and noise.dual and not is_curve:
+        if noise and only_products:
             estimates = noise.noiseless_estimate()[None] if block.logged else state.transpose(0, 1)[:0]
         else:
             state, estimates, _ = advance(block, state, *sample.noiseless.batch(block.stretch.rows))
