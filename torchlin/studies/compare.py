@@ -83,11 +83,11 @@ def risk_figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Pane
             continue
         levels += [(f"{readable(best.algo)}, best", best.risk, colour)] * (best.risk >= 0)
         others += [_against_key(rows, key, colour)] if len(rows) > 1 else []
-    has_bounds = any(not each.marker for each in series)
-    title = "Stars mark the tuned settings." + " Bounds are up to constants, where they apply." * has_bounds
-    title *= bool(series and not others)
-    xlabel = "effective regularisation: the penalty, or 1/(step size × steps)"
-    main = Panel(xlabel, "excess risk", series, title, levels=levels)
+    risks = [each for each in series if each.marker]
+    xlabel = "penalty, or 1/(step size × steps)"
+    main = Panel(xlabel, "excess risk", risks, "Stars mark the tuned settings" * bool(risks), levels=levels)
+    if len(risks) < len(series):  # On the risks' own panel, bounds would squeeze them flat.
+        others.insert(0, replace(main, series=series, title="With bounds, up to constants"))
     return {"compare": [main] * bool(series or not others) + others} | figures
 
 

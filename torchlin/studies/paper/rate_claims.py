@@ -46,7 +46,7 @@ def _series(fitted: pd.DataFrame, algo: str, a: float = A) -> list[Series]:
     colour, name = list(ALGOS).index(algo), ALGOS[algo]
     return [
         Series(f"{name}, the paper's", _R, [exponents.claimed(algo, a, r) for r in _R], colour, "--", False),
-        Series(f"{name}, measured", fitted.index, fitted[algo], colour, "", size=(4.5, 8, 10)[colour]),
+        Series(f"{name}, fitted", fitted.index, fitted[algo], colour, "", size=(4.5, 8, 10)[colour]),
     ]
 
 
