@@ -54,7 +54,8 @@ def space(name: str, algo: Callable[..., Algorithm], **fixed: Any) -> SearchSpac
     return SearchSpace(name, partial(_make, algo), fixed)
 
 
-CLASSIC = GD_TUNED, RIDGE_TUNED, SGD_TUNED = space("gd", GD), space("ridge", Ridge), space("sgd", SGD, log_base=2)
+GD_TUNED, SGD_TUNED = space("gd", GD), space("sgd", SGD, log_base=2)
+CLASSIC = GD_TUNED, space("ridge", Ridge), SGD_TUNED
 _LARGEST_STEP = space("sgd", SGD, lr="0.25/trace", log_base=2), space(NATURAL, SGD, lr="0.25/trace")
 
 
