@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from pytest import approx
+from scipy import sparse
 from sklearn import datasets, kernel_ridge, linear_model, preprocessing
 
 import torchlin
@@ -114,6 +115,9 @@ def read(tmp_path, content, **keys):
         ",a,b,target\n0,1.5,2,3\n1,-1,0.25,4\n2,2,7,-6\n3,0,1,1\n",
         '"a" "b" "target"\n"w x" 1.5 2 3\n"x" -1 0.25 4\n"y" 2 7 -6\n"z" 0 1 1\n',
         "target,a,b\n3,1.5,2\n4,-1,0.25\n-6,2,7\n1,0,1",
+        ",Unnamed: 0.1,Unnamed: 0,a,b,,target\n0,0,0,1.5,2,,3\n1,1,1,-1,0.25,,4\n2,2,2,2,7,,-6\n3,3,3,0,1,,1\n",
+        '"A title on\ntwo lines",,\n' + CLEAN + "\t\n",
+        "Features, target, and more\n\n" + CLEAN,
     ],
 )
 def test_files_as_people_save_them(tmp_path, content):
@@ -135,6 +139,9 @@ def test_files_as_people_save_them(tmp_path, content):
         ("a;target\n1,500;2\n2;3", "may be a decimal or thousands"),
         (",a,target\nx,1,2\ny,2,1\nTotal,3,3", "seems to sum up"),
         (",a,target\n0.5,1,2\n0.1,2,1", "no name, and is no index"),
+        (",a,target\nx,1,2\ny,2,1\nAll,3,3", "seems to sum up"),
+        ("a,,target\n1,0,2\n2,1,1", "column 2 has no name"),
+        (CLEAN.replace("a,b", '"a\n(cm)",b'), "runs over two lines"),
         ("a;target\n1.200;2,5\n2;3", "1.200 among decimal commas"),
         ("a,target\n", "no rows"),
     ],
@@ -144,10 +151,28 @@ def test_faults_are_refused_with_their_cause(tmp_path, content, cause):
         read(tmp_path, content)
 
 
+def test_truth_values_beside_an_empty_row(tmp_path):
+    assert read(tmp_path, "a,target\nTrue,1\n\nFalse,2\n").X.tolist() == [[1], [0]]
+
+
+def test_a_kernel_says_what_rounding_takes_from_it():
+    x, y = np.random.default_rng(0).standard_normal((2, 300, 1))
+    found = Data(X=x, y=y, kernel="rbf").at(1)
+    assert found.d < 50 and f"all but {found.X.shape[1]} eigenvalues" in found.origin
+    assert f"less {np.mean((found.X @ found.w_star - found.y) ** 2):.6g}" in found.origin
+
+
 def test_arrays_frames_and_npz_agree_and_stay_untouched(tmp_path):
     frame, copy = pd.DataFrame(PIXELS).assign(Parity=PARITY), PIXELS.copy()
     np.savez(tmp_path / "d.npz", X=PIXELS, y=PARITY[:, None])
-    for problem in Data(path=tmp_path / "d.npz"), Data(X=frame, target="parity"), Data(X=copy, y=frame["Parity"]):
+    read_back = frame.rename_axis("Unnamed: 0").reset_index()
+    for problem in (
+        Data(path=tmp_path / "d.npz"),
+        Data(X=frame, target="parity"),
+        Data(X=read_back, target="parity"),
+        Data(X=copy, y=frame["Parity"]),
+        Data(X=sparse.csr_matrix(PIXELS), y=PARITY),
+    ):
         np.testing.assert_allclose(problem.at(1).X, X, atol=1e-12)
         assert problem.at(1).noise_var == approx(LEAST)
     assert (copy == PIXELS).all()
@@ -165,6 +190,11 @@ def test_arrays_frames_and_npz_agree_and_stay_untouched(tmp_path):
         ({"X": pd.DataFrame(PIXELS), "y": pd.Series(PARITY)[::-1]}, "different indices"),
         ({"X": np.ones((5, 2)), "y": np.arange(5)}, "every column is constant"),
         ({"X": PIXELS, "y": PARITY, "gamma": 1}, "would be ignored"),
+        ({"X": PIXELS, "y": PARITY, "target": "price"}, "target=price would be ignored"),
+        ({"X": pd.DataFrame({"a": DIGIT, "target": PARITY}), "y": PARITY}, "also the column target"),
+        ({"X": pd.DataFrame({"a": DIGIT, "odd": PARITY}), "y": pd.Series(PARITY, name="odd")}, "also the column odd"),
+        ({"X": np.ma.masked_equal(PIXELS, 16), "y": PARITY}, "is missing"),
+        ({"X": np.column_stack([PIXELS, 1e15 + 1e9 * DIGIT]), "y": PARITY, "standardize": False}, "differ in size"),
     ],
 )
 def test_other_refusals(keys, cause):

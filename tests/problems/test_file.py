@@ -113,6 +113,8 @@ def test_runs_and_studies_say_what_they_used_of_a_table(cli, tmp_path):
         ";0\n0;0,25\n1;1,0\n2;0,25\n",
         '"","x"\n"1",0.25\n"2",1\n"3",0.25\n',
         '"x"\n"1" 0.25\n"2" 1\n"3" 0.25\n',
+        '"V1"\n"1" 0.25\n"2" 1\n"3" 0.25\n',
+        ",explained variance\n0,0.25\n1,1\n2,0.25\n",
         "rank,Eigenvalue,share\n2,0.25,0.2\n1,1,0.7\n3,0.25,0.1\n",
         "eigenvalue,multiplicity\n0.25,2\n1,1\n",
         np.array([0.25, 1, -1e-8, 0.25], dtype=np.float32),
@@ -140,6 +142,7 @@ def test_eigenvalues_alone(tmp_path, content):
         ("about 1250.5\n1\n", "row 1, about 1250.5, is neither"),
         (",\n0,\n1,\n2,\n3,\n", "its only column counts the rows"),
         ("rank,eigenvalue\n1,\n2,\n3,\n4,\n", "its only column counts the rows"),
+        ("4\n1\n0.5\n0.25\n0.1\n", "may count the others"),
         (CLEAN, "Leave problem.r out"),
     ],
 )

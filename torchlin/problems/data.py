@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from torchlin import memory
-from torchlin.problems import frames
+from torchlin.problems import data_files, frames
 from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
 from torchlin.problems.table import Table
@@ -38,7 +38,13 @@ def _linear(X: Array, y: Array) -> Population:
         R = np.linalg.qr(np.vstack([R, np.column_stack([X[top : top + height], y[top : top + height]])]), mode="r")
     R /= len(X) ** 0.5
     U, s, Vh = np.linalg.svd(R[:, :-1], full_matrices=False)
-    rank = int((s > max(X.shape) * np.finfo(float).eps * s[0]).sum())
+    rounding, sizes = max(X.shape) * np.finfo(float).eps, np.linalg.norm(R[:, :-1], axis=0)
+    rank, sizes = int((s > rounding * s[0]).sum()), np.where(sizes > 0, sizes, sizes.max())
+    if rank < len(s) and np.linalg.matrix_rank(R[:, :-1] / sizes, rtol=100 * rounding) > rank:
+        raise SettingError(
+            f"its columns differ in size by {sizes.max() / sizes.min():.0e}, so rounding would erase the small ones. "
+            "Rescale them, or set problem.standardize=true."
+        )
     U, s, V = U[:, :rank], s[:rank], Vh[:rank].T
     fit = R[:, -1] @ U
     population = Population(s**2, fit**2, noise_var=_residual(R[:, -1], U @ fit))
@@ -98,7 +104,7 @@ class Data:
         try:
             if self.path is None:
                 return self._of(frames.from_arrays(self.X, self.y, str(self.target)))
-            return self._of(frames.from_file(Path(str(self.path)).expanduser(), str(self.target)))
+            return self._of(data_files.from_file(Path(str(self.path)).expanduser(), str(self.target)))
         except OSError as error:
             cause = f"{error.strerror}. Give the path of a CSV or .npz file."
         except UnicodeDecodeError:
@@ -130,6 +136,11 @@ class Data:
             [name for name, kept in zip(names, varies, strict=True) if kept == wanted] for wanted in (True, False)
         )
         left_out = left_out + listed("the constant columns", constant)
+        if self.kernel == "rbf" and population.noise_var:
+            left_out.append(
+                f"all but {population.X.shape[1]:,} eigenvalues of the kernel, as 0 in float64, so the excess risk is "
+                f"the mean squared error less {population.noise_var:.6g}"
+            )
         population.y, population.checksum = y, checksum
         population.origin = (
             f"used {len(X):,} rows, and {listed('the columns', used)[0]}; left out {'; '.join(left_out) or 'nothing'}"

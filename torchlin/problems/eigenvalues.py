@@ -62,6 +62,8 @@ def bare_column(text: str) -> Sheet | None:
     counts = (all(cell == str(row) for row, cell in enumerate(cells, start)) for start in (0, 1))
     if len(cells) > 3 and not is_named and any(counts):
         raise SettingError("its only column counts the rows. If these are the eigenvalues, name the column eigenvalue.")
+    if len(cells) > 4 and not is_named and cells[0] == str(len(cells) - 1):
+        raise SettingError(f"its first number, {cells[0]}, may count the others. If not, name the column eigenvalue.")
     return _under_header(lines, first, "eigenvalue")
 
 
@@ -69,9 +71,9 @@ def indexed_column(text: str) -> Sheet | None:
     """As pandas and R write a vector: an index without a name, and the values under one such as 0 or x."""
     lines = text.split("\n")
     for index, (line, following) in enumerate(pairwise(lines[:100])):
-        found = re.fullmatch(r'(?:"")?([,;\t]) *"?(0|[A-Za-z]\w*)"?[,;\t ]*', line)
+        found = re.fullmatch(r'(?:"")?([,;\t]) *"?(0|[^\W\d][\w ]*?)"?[,;\t ]*', line)
         if found and not _NOT_A_TITLE.fullmatch(found[2]):
             return _under_header(lines, index + 1, f"row{found[1]}eigenvalue")
-        if line.strip() in ('"x"', "0") and re.fullmatch(r'"?\w+"? \S+', following):
+        if re.fullmatch(r'"x"|"V1"|0', line.strip()) and re.fullmatch(r'"?\w+"? \S+', following):
             return _under_header(lines, index + 1, "row eigenvalue")
     return None
