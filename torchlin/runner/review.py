@@ -1,17 +1,21 @@
 """Doubts about a curve whose numbers are about to be reported, in a run or as a study's best setting."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
+import scipy
 
 from torchlin.caveats import Caveat, Kind
 from torchlin.forms.filters import Descent, Filter, TopComponents
+from torchlin.forms.visits import Visits
 from torchlin.runner.curve import Curve
 from torchlin.runner.job import Job
-from torchlin.settings import brief
+from torchlin.settings import SettingError, brief
 from torchlin.streams import KURTOSIS
-from torchlin.theory import log_base
+from torchlin.theory import log_base, predict
 from torchlin.theory.bounds import SLACK
+from torchlin.theory.stability import is_erratic
 
 ROUNDING = 1e-20  # Of the signal. A Gram matrix may cost the weights six of their sixteen digits.
 NEAR = 7  # Within this of n = d, least squares' risk has no fourth moment, so not even its error bar has one.
@@ -63,6 +67,39 @@ def _heavy_tail(job: Job, curve: Curve) -> Iterator[Caveat]:
             return
 
 
+def _expected(job: Job, form: Visits) -> float | None:
+    """The last risk, where a prediction gives it without doubt."""
+    spec = job.spec
+    with suppress(SettingError):
+        if not (job.reads or predict.obstacle(form)):
+            found = predict.predict(form, spec.spectrum, spec.n, spec.design, [form.last_step])
+            return None if found.caveats([form.last_step]) else float(found.risk[0])
+    return None
+
+
+def _unseen_tail(job: Job, curve: Curve) -> Iterator[Caveat]:
+    """Past the paper's limit on SGD's step, samples that are too rare to be among the trials may carry the mean."""
+    form, spectrum, trials = curve.plans[0].plan.form, job.spec.spectrum, len(curve.trials)
+    if not isinstance(form, Visits) or spectrum.is_real:
+        return
+    peak = max((lr for _, lr in form.stages()), default=0)
+    if 4 * peak * spectrum.trace <= SLACK * form.batches.size * (1 - form.momentum):
+        return
+    mean, expected = curve.risk[-1], _expected(job, form) if trials > 1 else None
+    if expected and expected > max(1.25 * mean, mean + scipy.special.stdtrit(trials - 1, 0.999) * curve.se[-1]):
+        text = (
+            f"The last expected risk is {expected:.3g} by method=predict, far above these trials' {mean:.3g}. Rare "
+            "samples carry it, so the mean and its standard error can't be trusted. Lower algo.lr, or predict."
+        )
+        yield Caveat(Kind.HEAVY_TAIL, text)
+    elif (expected is None or len(curve.steps) > 1) and is_erratic(form, spectrum, peak, KURTOSIS[job.spec.design]):
+        text = (
+            f"The step {peak:.3g} is unstable in mean square, so rare samples may carry the expected risk, and the "
+            "mean of the trials may be far below it. Lower algo.lr."
+        )
+        yield Caveat(Kind.HEAVY_TAIL, text)
+
+
 def _instability(job: Job, curve: Curve) -> Iterator[Caveat]:
     """A divergence that has not yet come far enough to be counted as one."""
     if np.isnan(curve.risk[-1]):
@@ -87,7 +124,7 @@ def review(job: Job, curve: Curve) -> list[Caveat]:
     if len(curve.trials) and curve.ended:
         found += _rounding(job, curve)
         if not np.isnan(curve.risk[-1]) and all(caveat.kind != Kind.UNSTABLE for caveat in found):
-            found += _heavy_tail(job, curve)
+            found += list(_heavy_tail(job, curve)) or _unseen_tail(job, curve)
     if job.spec.spectrum.is_real:
         return found
     return found + log_base.caveats(curve.plans[0].plan.form, job.spec.spectrum, KURTOSIS[job.spec.design])

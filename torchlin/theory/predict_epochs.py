@@ -14,6 +14,7 @@ from torchlin.settings import SettingError
 from torchlin.theory import cells, epoch_cells, predict_filter, predict_pass
 from torchlin.theory.mean_field import MeanField, Unstable
 from torchlin.theory.prediction import Prediction
+from torchlin.theory.stability import is_erratic
 
 MAX_EPOCHS = 256
 _MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.
@@ -22,6 +23,11 @@ _LARGE_STEP = Caveat(
     Kind.APPROXIMATION,
     "The prediction may be over 4% too high at {steps}: the step is large for the coordinates that hold the bias. "
     "Lower algo.lr, or use method=exact.",
+)
+_ERRATIC = Caveat(
+    Kind.HEAVY_TAIL,
+    "The step is unstable in mean square, so rare samples carry the expected risk. The prediction can't follow them "
+    "through several epochs, at {steps}. Lower algo.lr.",
 )
 
 
@@ -36,9 +42,9 @@ def obstacle(form: Visits) -> str | None:
 def _beyond_mean_field(
     form: Visits, spectrum: Spectrum, steps: Sequence[int], risk: Array, peak: float
 ) -> dict[Caveat, np.ndarray]:
-    """Two errors that come with the rows that are met again, and that no finer cells remove.
+    """Errors that come with the rows that are met again, and that no finer cells remove.
 
-    One is a filter's term of order 1/n. The other is in the bias that the fit to earlier rows leaves in a coordinate:
+    One is a filter's term of order 1/n. Another is in the bias that the fit to earlier rows leaves in a coordinate:
     against training, the mean field has that too high by about ηλ/2B of itself.
     """
     n, times = form.batches.n, np.maximum(form.step_sums(steps), 1e-300)
@@ -51,7 +57,8 @@ def _beyond_mean_field(
     bias = np.minimum(left_by_fit**2 * bands.energy, risk[:, None])
     excess = bias @ lam * peak / (2 * form.batches.size)
     doubts = predict_filter.doubts_of_flow(spectrum, n, times, risk, again)
-    return doubts | {_LARGE_STEP: (again > 0) & (excess > 0.04 * risk)}
+    erratic = (again > 0) & is_erratic(form, spectrum, peak)
+    return doubts | {_LARGE_STEP: (again > 0) & (excess > 0.04 * risk), _ERRATIC: erratic}
 
 
 def _breaks(form: Visits, spectrum: Spectrum) -> tuple[list[int], float]:
