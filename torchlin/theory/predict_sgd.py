@@ -19,6 +19,7 @@ from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
 from torchlin.settings import SettingError
 from torchlin.theory.cells import targets
 from torchlin.theory.prediction import ROUNDING, Prediction
+from torchlin.theory.stability import is_stable
 
 MAX_LOOP = 10**5
 
@@ -52,8 +53,7 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
     for length, lr in stages:
         h = lr * lam
         D, u = 2 * h - (kurtosis - 1) * h**2, m * h * h
-        margin = 2 - (kurtosis - 1) * h  # D/h
-        stable = margin.min() > 0 and D.max() <= 1 and (m * h / margin).sum() < 1
+        stable = D.max() <= 1 and is_stable(form, h, m, kurtosis)
         end = done + length
         for stop in sorted({step for step in wanted if done < step < end} | {end}):
             if stable and stop - done >= SHORT:
