@@ -102,6 +102,11 @@ def test_one_pass_draws_each_row_once_and_holds_a_few(mode, monkeypatch):
     risks(SGD(block=32), Spike(d=5000), mode, n=2000, trials=1)
     assert [row for start, stop in drawn for row in range(start, stop)] == list(range(2000))
     assert max(stop - start for start, stop in drawn) * {"streamed": 5000, "reduced": 2002}[mode] <= 2**21
+    drawn.clear()
+    monkeypatch.setattr(source, "_AT_ONCE", 1)  # As with many trials, or wide rows.
+    risks(SGD(block=32), Spike(d=5000), mode, n=2000, trials=1)
+    assert [row for start, stop in drawn for row in range(start, stop)] == list(range(2000))
+    assert max(stop - start for start, stop in drawn) <= 32
 
 
 @pytest.mark.parametrize("at_once", [1, 2**21])
