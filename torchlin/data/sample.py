@@ -51,13 +51,15 @@ class StreamedRows:
             raise TypeError("Streamed rows come in order. An algorithm that picks rows needs 'span'.")
         start, stop, _ = rows.indices(self.n)
         if self._tiles is None or not self._start <= start < stop <= self._start + self._tiles.y.shape[1]:
-            span = self._start, end = self._around(start, stop)
-            self._tiles, drawn, self._ahead = None, self._ahead.get(span), {}
-            self._tiles = drawn.result() if drawn else self.draw(*span)
+            self._tiles = None  # Free them first.
+            self._start, end = self._around(start, stop)
+            drawn = self._ahead.get((self._start, end))
+            self._ahead = {}
+            self._tiles = drawn.result() if drawn else self.draw(self._start, end)
             if end < self.n and start < stop:  # Requests of this length will first miss at `miss`.
                 miss = end - (end - start) % (stop - start)
                 span = self._around(miss, miss + stop - start)
-                self._ahead = {span: self._thread.submit(self.draw, *span)}
+                self._ahead[span] = self._thread.submit(self.draw, *span)
         return self._tiles.batch(slice(start - self._start, stop - self._start))
 
 

@@ -10,7 +10,7 @@ from torchlin.data import Sample
 from torchlin.forms.filters import Filter
 from torchlin.problems.spectrum import Array
 
-_FEW = 32
+_FEW = 32  # The steps whose span stands for a stretch of a curve.
 
 
 class Modes(NamedTuple):

@@ -50,16 +50,17 @@ def train(
     def backward(X: Tensor, y: Tensor) -> Any:
         nonlocal evaluations
         evaluations += 1
-        for weight in weights:
+        for weight in weights:  # As model.zero_grad(), which would walk the modules at every step.
             weight.grad = None
         loss = mse_loss(model(X), y, reduction="sum") * (0.5 / y.shape[-1])
         loss.backward()
         return loss.detach()
 
     with_closure = _may_use_closure(optimizer)
+    takes_own_gradients = type(optimizer) in (RidgeCG, LBFGS)  # And returns the loss.
     for X, y in batches:
-        evaluations = 0
-        if type(optimizer) in (RidgeCG, LBFGS):  # They take the gradients that they need, and return the loss.
+        if takes_own_gradients:
+            evaluations = 0
             loss = cast(Tensor, optimizer.step(partial(backward, X, y)))
         else:
             loss, evaluations = backward(X, y), 0
