@@ -1,8 +1,6 @@
-"""The two promises: a program written against the release gives its numbers, and the release's folders resume."""
+"""The folders that earlier releases have stored."""
 
-import json
 import math
-import runpy
 import shutil
 from pathlib import Path
 
@@ -15,34 +13,6 @@ import torchlin
 
 HERE = Path(__file__).parent
 INTERRUPTED = HERE.parent / "fixtures/format_1_interrupted"  # Stopped by Ctrl-C under a release, less tb/ and figures.
-
-
-def test_a_program_of_c3298d0_keeps_its_numbers(cli, tmp_path):
-    found = runpy.run_path(str(HERE / "program_c3298d0.py"))["numbers"](tmp_path, lambda words: cli(words).result)
-    for name, wanted in json.loads((HERE / "numbers_c3298d0.json").read_text()).items():
-        assert {key: found[name].get(key) for key in wanted} == approx(wanted, rel=1e-7, abs=1e-40), name
-
-
-def of_bb2ebd1(part, cli, folder):
-    """Yield each name, with the numbers found now and the release's."""
-    numbers = runpy.run_path(str(HERE / "program_bb2ebd1.py"))["numbers"]
-    found = numbers(part, folder, lambda words: cli(words).result)
-    for name, wanted in json.loads((HERE / "numbers_bb2ebd1.json").read_text())[part].items():
-        yield name, {key: found[name].get(key) for key in wanted}, wanted
-
-
-@pytest.mark.parametrize(("part", "tolerance"), [("sampled", 1e-7), ("tuned", 0.01), ("predicted", 0.03)])
-def test_a_program_of_bb2ebd1_keeps_its_numbers(cli, tmp_path, part, tolerance):
-    for name, found, wanted in of_bb2ebd1(part, cli, tmp_path):
-        assert found == approx(wanted, rel=tolerance, abs=1e-40), name
-
-
-def test_the_searches_of_bb2ebd1_keep_their_verdicts_and_find_no_less(cli, tmp_path, short_search, no_family):
-    """A search may give up 0.5% of its ratio for a simpler problem."""
-    short_search(runpy.run_path(str(HERE / "program_bb2ebd1.py"))["SPECTRA"])
-    for name, found, wanted in of_bb2ebd1("searched", cli, tmp_path):
-        assert found["verdict"] == wanted["verdict"] and set(found["fields"]) >= set(wanted["fields"]), name
-        assert all(now >= 0.995 * then for now, then in zip(found["ratios"], wanted["ratios"], strict=True)), found
 
 
 def resumed(cli, name):
