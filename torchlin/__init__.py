@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from torchlin.results import Result, Study
     from torchlin.storage.load import load
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Result",
     "SettingError",

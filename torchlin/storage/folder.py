@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from torchlin import __version__
 from torchlin.plain_data import describe, strict
 from torchlin.settings import SettingError
 from torchlin.storage.csv_tables import as_csv
@@ -27,8 +28,8 @@ _OURS = (
 
 @cache
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in ("torchlin", "torch", "numpy", "scipy"):
+    versions = {"python": platform.python_version(), "torchlin": __version__}
+    for package in ("torch", "numpy", "scipy"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
