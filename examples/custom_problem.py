@@ -20,4 +20,4 @@ class TwoBands:
 
 if __name__ == "__main__":
     for n in 1e3, 1e30:
-        print(n, torchlin.run(SGD(log_base=2), TwoBands(), n=n, method="predict").summary["risk"]["final"])
+        print(n, torchlin.run(SGD(), TwoBands(), n=n, method="predict").summary["risk"]["final"])

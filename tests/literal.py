@@ -18,7 +18,7 @@ def power_law(d, a=2.0, r=0.5):
 
 
 def halving(lr, n):
-    return [lr / 2 ** math.floor(s / (n / math.log(n))) for s in range(1, n + 1)]
+    return [lr / 2 ** math.floor(s / (n / math.log2(n))) for s in range(1, n + 1)]
 
 
 def sgd(X, Y, batches, rates, average=0, momentum=0, nesterov=False):
@@ -73,7 +73,7 @@ def bounds(lam, energy, noise_var, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
     extra = head.sum() * (D / n + (D1 / n) ** 2 if gaussian else D1 / n)
     damped = head @ abs(1 - lr * lam[:k]) ** t
     found["gd_upper_sgd_type"] = c1 * (damped + energy[k:].sum() + extra + noise_var * D / n)
-    N = n / math.log(n)
+    N = n / math.log2(n)
     k = first_k(lambda k: 1 / (lr * N) >= c2 * lam[k], len(lam))
     D = k + (lr * N) ** 2 * (lam[k:] ** 2).sum()
     bias = energy @ np.prod([1 - step * lam for step in halving(lr, n)], axis=0) ** 2

@@ -9,5 +9,5 @@ momentum: 0.0 # as in torch.optim.SGD
 nesterov: false
 weight_decay: 0.0 # as in torch.optim.SGD
 ema: null # a size: the estimate is a moving average over so many steps, in place of average_last
-log_base: e # or 2: of the log n in the schedules paper and restart
+log_base: 2 # or e: of the log n in the schedules paper and restart
 block: null # take this many steps at once by a triangular solve, without autograd

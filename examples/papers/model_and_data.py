@@ -16,7 +16,7 @@ PROBLEM = PowerLaw(a=A, r=(A - 1) / (2 * A), d="inf")
 
 
 def risk(features, n):
-    return torchlin.run(SGD(log_base=2), PROBLEM, features=features, n=n, method="predict").summary["risk"]["final"]
+    return torchlin.run(SGD(), PROBLEM, features=features, n=n, method="predict").summary["risk"]["final"]
 
 
 def main(features=(1e3, 1e4, 1e5, 1e6), n=(1e6, 1e8, 1e10, 1e12)):

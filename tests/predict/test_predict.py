@@ -98,14 +98,19 @@ def test_sgd_keeps_its_digits_on_the_spike_at_the_largest_n(base):
     assert found["warnings"] == []
 
 
-def test_natural_logarithms_are_named_where_they_spoil_the_bound():
-    with pytest.warns(UserWarning, match=r"algo\.log_base=2"):
-        natural = torchlin.run(SGD(), Isotropic(), n=1e26, method="predict").summary
-    binary = torchlin.run(SGD(log_base=2), Isotropic(), n=1e26, method="predict").summary
+def test_the_default_sgd_keeps_to_its_bound_where_natural_logarithms_spoil_it():
+    natural = torchlin.run(SGD(log_base="e"), Isotropic(), n=1e26, method="predict").summary
+    binary = torchlin.run(SGD(), Isotropic(), n=1e26, method="predict").summary
     assert natural["risk"]["final"] == approx(0.25 / 2**59 / 2, rel=1e-6, abs=0)  # The last step's noise, η tr Σ/2.
     assert natural["bounds"]["sgd_upper"]["risk_ratio"] > 1000 and binary["bounds"]["sgd_upper"]["risk_ratio"] < 1
     assert binary["bounds"]["sgd_upper"]["value"] == approx(2 * 100 * math.log2(1e26) / 1e26, rel=1e-9, abs=0)
-    assert binary["warnings"] == torchlin.run(SGD(), PowerLaw(), n=1e26, method="predict").summary["warnings"] == []
+    assert binary["warnings"] == natural["warnings"] == []
+
+
+def test_the_default_sgd_is_within_ten_times_gd_on_exponential_eigenvalues():
+    """With natural logarithms, the noise of the last step makes it 41.8 times."""
+    ratios = torchlin.compare(["gd", "sgd"], "exponential", n=1e16, method="predict").summary["ratios"]
+    assert ratios["sgd/gd"]["value"] == approx(9.88, rel=0.005)
 
 
 def test_closed_forms():

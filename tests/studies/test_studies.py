@@ -139,10 +139,9 @@ def test_the_papers_exponent_is_not_shown_for_a_small_d(cli):
     assert (found["value"], found["paper"]) == (approx(1, abs=1e-3), None)
 
 
-def test_a_rate_that_natural_logarithms_spoil_names_the_key(cli):
+def test_the_default_sgd_has_the_rate_of_corollary_5_3_which_natural_logarithms_spoil(cli):
     keys = "study=rates problem=power_law problem.a=6 problem.r=0.4166667 method=predict study.n=[1e20,1e30]"
-    natural, binary = (cli(keys, f"study.algos=[sgd] +study.set.sgd.log_base={base}") for base in "e2")
-    assert "algo.log_base=2" in natural.err and "log_base" not in binary.err
+    natural, binary = (cli(keys, "study.algos=[sgd]", base) for base in ("+study.set.sgd.log_base=e", ""))
     # Corollary 5.3 has N^-5/6, and from 1e20 to 1e30 the logarithm in N costs that 0.015.
     assert binary.result.summary["exponents"]["sgd"]["value"] == approx(5 / 6 - 0.015, abs=0.002)
     assert natural.result.summary["exponents"]["sgd"]["value"] < 0.79

@@ -56,7 +56,7 @@ def step_knob(scales: Scales, batch_size: int, *others: Knob) -> Knob:
 class _Stochastic:
     lr: float | str = "0.25/trace"
     block: int | None = None
-    log_base: LogBase = "e"
+    log_base: LogBase = 2
 
     def __post_init__(self) -> None:
         parse_step("algo.lr", self.lr)

@@ -29,7 +29,7 @@ def _over_N(D: Array, n: int, log_base: LogBase) -> Array:
     return D * (logarithm(n, log_base) / n) if n > 1 else np.zeros(len(D))
 
 
-def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Terms:
+def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = 2) -> Terms:
     """Proposition 2.2: (‖Π(I − η_sΣ)w*‖²_Σ + σ²D/N)/c₁, with N = n/log n. The bias is reported in two parts, at k*."""
     spectrum, n = at.spectrum, at.n
     level = np.array([logarithm(n, log_base) / n / lr])  # 1/(ηN)
@@ -47,7 +47,7 @@ def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Ter
     return Terms(terms, {"k_star": k.repeat(len(t)), "D": D}, 1 / at.constants.c1, violations, last_only=True)
 
 
-def sgd_upper(at: Instance, t: Array, lr: float, log_base: LogBase = "e") -> Terms:
+def sgd_upper(at: Instance, t: Array, lr: float, log_base: LogBase = 2) -> Terms:
     """Proposition 2.2: c₁(‖Π(I − η_sΣ)w*‖²_Σ + (σ² + ‖w*‖²_Σ)D/N). It has one more term than the lower bound."""
     lower = sgd_lower(at, t, lr, log_base)
     effective_variance = at.spectrum.signal * _over_N(lower.indices["D"], at.n, log_base)

@@ -203,7 +203,7 @@ def doubts_of_choices(job: Job, curve: Curve) -> list[Caveat]:
 
 def doubts_of(job: Job, curve: Curve) -> list[Caveat]:
     """All warnings about the curve. Of each kind of trouble, only the first sign is reported."""
-    found, form = list(curve.caveats), curve.plans[0].plan.form
+    found = list(curve.caveats)
     is_sampled, has_diverged = len(curve.trials) > 0, np.isnan(curve.risk[-1])
     if not has_diverged:
         found += islice(_instability(job, curve), 1)
@@ -214,4 +214,4 @@ def doubts_of(job: Job, curve: Curve) -> list[Caveat]:
             found += islice(tails, 1)
     if job.spec.predicts_twin:
         return [*found, *_fits_the_population(job, curve)] if is_sampled else [*found, _TWIN]
-    return found + scheme_of(form).caveats(job.spec.target()) if form else found
+    return found

@@ -22,7 +22,7 @@ def check_log_base(key: str, base: Any) -> LogBase:
         return "e"
     if base in (2, "2"):
         return 2
-    raise SettingError(f"{key}={base} is not allowed. Give e or 2.")
+    raise SettingError(f"{key}={base} is not allowed. Give 2 or e.")
 
 
 def logarithm(n: float, base: LogBase) -> float:
@@ -34,7 +34,7 @@ def stage(step: int, total: int, base: LogBase) -> int:
     return math.floor(step / total * logarithm(total, base))
 
 
-def halving(step: int, total: int, base: LogBase = "e") -> float:
+def halving(step: int, total: int, base: LogBase) -> float:
     return 0.5 ** stage(step, total, base)
 
 
@@ -61,7 +61,7 @@ class Halving:
     """The paper's schedule over `period` steps, `repeats` times."""
 
     period: int
-    log_base: LogBase = "e"
+    log_base: LogBase
     repeats: int = 1
 
     def factor(self, step: int) -> float:

@@ -11,11 +11,11 @@ from torchlin.settings import whole
 class HalvingLR(LRScheduler):
     """Step s = 1 … T has the size η/2^⌊s/N⌋, with N = T/log T and T = `total_steps` (the paper's §2).
 
-    The logarithm's base is "e" or 2, and only 2 takes the step down to η/T.
+    The logarithm's base is 2 or "e", and only 2 takes the step down to η/T.
     Call `step()` after each step of the optimizer.
     """
 
-    def __init__(self, optimizer: Optimizer, total_steps: int, last_epoch: int = -1, log_base: LogBase = "e") -> None:
+    def __init__(self, optimizer: Optimizer, total_steps: int, last_epoch: int = -1, log_base: LogBase = 2) -> None:
         self.total_steps = whole("total_steps", total_steps)
         self.log_base = check_log_base("log_base", log_base)
         super().__init__(optimizer, last_epoch)

@@ -7,7 +7,6 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.forms.form import Form
 from torchlin.predict.expectation import Prediction
 from torchlin.problems.spectrum import Array, Spectrum
@@ -112,7 +111,3 @@ class Scheme(ABC, Generic[F]):
 
     def large_step(self, target: Target) -> LargeStep | None:
         return None
-
-    def caveats(self, target: Target) -> list[Caveat]:
-        """Warnings about the form itself on this problem, which hold for every method."""
-        return []

@@ -44,7 +44,7 @@ def as_prescribed(space: SearchSpace, spec: Spec) -> SearchSpace:
             "Use study.tune=best."
         )
     lr = scales.step(algo.lr) if isinstance(algo, GD) else 1.0
-    base = algo.log_base if isinstance(algo, SGD) else "e"
+    base = algo.log_base if isinstance(algo, SGD) else 2
     keys = exponents.prescribed(_PAPERS.get(type(algo), ""), problem.a, problem.r, spec.n, scales.trace, lr, base)
     return space if space.grid else replace(space, fixed={**keys, **space.fixed})
 

@@ -6,14 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.forms.linear import LinearForm
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
 from torchlin.modes import KURTOSIS
 from torchlin.predict.expectation import Prediction
 from torchlin.predict.scheme import Coefficients, LargeStep, Scheme, Target
-from torchlin.predict.sgd import cells, log_base, one_pass_by_cells, one_pass_exactly, several_epochs, stability
+from torchlin.predict.sgd import cells, one_pass_by_cells, one_pass_exactly, several_epochs, stability
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array, Bands
 from torchlin.settings import SettingError
@@ -134,6 +133,3 @@ class OfSGD(OfLinearPass[Visits]):
         varies = stability.varies_by_sample(form, spectrum, size)
         is_erratic = stability.is_erratic(form, spectrum, size, KURTOSIS[target.design])
         return LargeStep(size, varies, is_erratic)
-
-    def caveats(self, target: Target) -> list[Caveat]:
-        return log_base.caveats(self.form, target.spectrum, KURTOSIS[target.design])

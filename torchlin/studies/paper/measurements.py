@@ -82,11 +82,11 @@ def space(name: str, algo: Callable[..., Algorithm], **fixed: Any) -> SearchSpac
     return SearchSpace(name, partial(_make, algo), fixed)
 
 
-GD_TUNED, SGD_TUNED = space("gd", GD), space("sgd", SGD, log_base=2)
+GD_TUNED, SGD_TUNED = space("gd", GD), space("sgd", SGD)
 CLASSIC = GD_TUNED, space("ridge", Ridge), SGD_TUNED
 # SGD at the largest step that the paper allows, 1/(4 tr Σ), with each base of the logarithm.
-_SGD_AT_LARGEST_STEP = space("sgd", SGD, lr="0.25/trace", log_base=2)
-_LARGEST_STEP = _SGD_AT_LARGEST_STEP, space(NATURAL, SGD, lr="0.25/trace")
+_SGD_AT_LARGEST_STEP = space("sgd", SGD, lr="0.25/trace")
+_LARGEST_STEP = _SGD_AT_LARGEST_STEP, space(NATURAL, SGD, lr="0.25/trace", log_base="e")
 
 
 def tuned(spec: Spec, label: str, *spaces: SearchSpace, with_bounds: bool = False) -> list[SettingRow]:
@@ -160,7 +160,7 @@ def rates(seed: int) -> Units:
 def steep_rates(seed: int) -> Units:
     """Measure SGD on the power laws with a = STEEP. At r = CRITICAL, measure it with both bases of the logarithm."""
     for r in STEEP_SOURCES:
-        spaces = (SGD_TUNED, space(NATURAL, SGD)) if r == CRITICAL else (SGD_TUNED,)
+        spaces = (SGD_TUNED, space(NATURAL, SGD, log_base="e")) if r == CRITICAL else (SGD_TUNED,)
         yield f"r={r}", Unit(partial(_power_law, STEEP, r, spaces), PowerLawRow)
 
 

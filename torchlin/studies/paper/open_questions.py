@@ -34,9 +34,7 @@ from torchlin.wording import number
 
 _RIVALS_N = 128  # The sample size at which the rivals are compared.
 _REUSE = {
-    order: [
-        space(f"{epochs} epochs, {order}", MultiEpochSGD, epochs=epochs, order=order, log_base=2) for epochs in (2, 8)
-    ]
+    order: [space(f"{epochs} epochs, {order}", MultiEpochSGD, epochs=epochs, order=order) for epochs in (2, 8)]
     for order in ("reshuffle", "replacement")
 }
 _RIVALS = (*CLASSIC, space("pcr", PCR), *_REUSE["reshuffle"], *_REUSE["replacement"])

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.caveats import Kind
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import standard_error
 from torchlin.evaluate.evaluator import Evaluator
@@ -46,7 +45,7 @@ class WorstRow(SettingRow):
 
 
 def _is_sound(row: SettingRow) -> bool:
-    return row.status == "finished" and all(caveat.kind == Kind.LOG_BASE for caveat in row.caveats)
+    return row.status == "finished" and not row.caveats
 
 
 def best_among(rows: Sequence[SettingRow], names: Sequence[str]) -> SettingRow:
