@@ -20,6 +20,12 @@ def brief(number: float) -> str:
     return f"{number:.3g}"
 
 
+def steps_text(steps: Sequence[int]) -> str:
+    """Write the range of some ascending steps, as `step 3` or `steps 3 to 1,024`."""
+    first, last = brief(steps[0]), brief(steps[-1])
+    return f"step {first}" if first == last else f"steps {first} to {last}"
+
+
 def lowered(superscripts: str) -> str:
     return superscripts.translate(str.maketrans(_SUPERSCRIPTS, _PLAIN))
 

@@ -50,7 +50,8 @@ class Predictor:
     def _curve(self, job: Job, steps: Sequence[int], found: Prediction) -> Curve:
         lost = diverged(self.spec.spectrum, found.risk)
         mean = {name: np.where(lost, np.nan, getattr(found, name)) for name in ("risk", "bias", "variance")}
-        return Curve(steps, mean, 0 * mean["risk"], np.empty((0, len(steps))), [job.typical], found.caveats(steps))
+        se, trials, caveats = 0 * mean["risk"], np.empty((0, len(steps))), found.caveats(steps)
+        return Curve(steps, mean, se, trials, [job.typical], caveats, withheld=found.withheld)
 
     def approximation_error(self) -> tuple[float, list[Caveat]]:
         spectrum = self.spec.spectrum

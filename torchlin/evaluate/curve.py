@@ -27,10 +27,16 @@ class Curve:
     ended: bool = True  # Whether its trials have come to their last steps.
     complete: bool = True  # Whether they are all that were asked for.
     metrics: Mapping[str, Array] = field(default_factory=dict)  # The user's own, by trial and step.
+    # The steps whose means may guide a search, but may be too far off to be reported. The caveats say why.
+    withheld: np.ndarray | bool = False
 
     @property
     def risk(self) -> Array:
         return self.mean["risk"]
+
+    def reported(self, values: Array) -> Array:
+        """Some values by step, with NaN at the steps that are withheld."""
+        return np.where(self.withheld, np.nan, values)
 
     @property
     def diverged_trials(self) -> int:

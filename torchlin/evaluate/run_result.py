@@ -15,6 +15,7 @@ from torchlin.evaluate.job import Job, Resolved
 from torchlin.plain_data import strict
 from torchlin.problems.spectrum import Array
 from torchlin.results import Result
+from torchlin.settings import SettingError
 
 
 def describe_job(job: Job, evaluator: Evaluator) -> dict[str, Any]:
@@ -76,8 +77,9 @@ def _at(bounds: pd.DataFrame, row: int, risk: float) -> dict[str, Any]:
 
 
 def _curves_table(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
-    table = {"step": step_column(curve.steps), "excess_risk": curve.risk, "excess_risk_se": curve.se}
-    table |= {name: curve.mean[name] for name in ("bias", "variance") if name in curve.mean}
+    risks = {"excess_risk": curve.risk, "excess_risk_se": curve.se}
+    risks |= {name: curve.mean[name] for name in ("bias", "variance") if name in curve.mean}
+    table = {"step": step_column(curve.steps)} | {name: curve.reported(values) for name, values in risks.items()}
     for name, part in bounds.groupby("bound", sort=False):
         table |= {str(name): part["value"].to_numpy(), f"{name}_applies": part["applies"].to_numpy()}
     table |= _axes(curve, job.spec.n)
@@ -98,13 +100,14 @@ def _best_row(job: Job, curve: Curve) -> int | None:
     """The row of the least risk, if there is one. Of a solver's iterates, only the last is an estimate."""
     if job.is_solver:
         return len(curve.steps) - 1 if curve.ended else None
-    return None if np.isnan(curve.risk).all() else int(np.nanargmin(curve.risk))
+    risk = curve.reported(curve.risk)
+    return None if np.isnan(risk).all() else int(np.nanargmin(risk))
 
 
 def _summary_of(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
     """The part of the summary that the curve decides."""
-    mean, se, trials = curve.risk, curve.se, len(curve.trials)
-    diverged = bool(np.isnan(mean[-1]))
+    mean, se, trials = curve.reported(curve.risk), curve.reported(curve.se), len(curve.trials)
+    diverged = bool(np.isnan(curve.risk[-1]))
     status, warnings = "finished", [caveat.text for caveat in doubts_of(job, curve)]
     if diverged:
         status = "diverged"
@@ -127,12 +130,17 @@ def _summary_of(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
 
 
 def result(job: Job, curve: Curve, summary: dict[str, Any]) -> Result:
+    if not len(curve.trials) and np.all(curve.withheld | np.equal(curve.steps, 0)) and curve.steps[-1]:
+        raise SettingError(" ".join(caveat.text for caveat in curve.caveats))
     bounds = bounds_table(job.spec.instance, curve)
     table, is_sampled = _curves_table(job, curve, bounds), len(curve.trials) > 0
     if job.spec.predicts_twin and is_sampled and curve.ended:
         table["gaussian_twin"], twin = twin_of(job, curve)
         summary = summary | {"gaussian_twin": twin}
-    by_trial = {"steps": step_column(curve.steps), "risk": curve.trials if is_sampled else curve.risk[None]}
+    by_trial = {
+        "steps": step_column(curve.steps),
+        "risk": curve.trials if is_sampled else curve.reported(curve.risk)[None],
+    }
     found = _summary_of(job, curve, bounds)
     found["warnings"] = [*summary["warnings"], *found["warnings"]]
     return Result(strict(summary | found), pd.DataFrame(table), bounds, by_trial)

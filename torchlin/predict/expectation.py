@@ -1,15 +1,17 @@
 """What a predictor returns."""
 
+import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
+from torchlin.caveats import MAX_ERROR, Caveat, Kind
 from torchlin.problems.spectrum import Array
-from torchlin.wording import brief
+from torchlin.wording import steps_text
 
-ROUNDING = Caveat(Kind.ROUNDING, "The predicted risk is so small that it may be rounding error.")
+ROUNDING = Caveat(Kind.ROUNDING, "It is so small that rounding errors matter.")
 
 TINY = 1e-300  # A divisor that may be 0 is raised to this, which is near the least number that float64 holds.
 LEAST_RELATIVE_RISK = 1e-30  # Of the signal. A smaller risk is about the square of float64's precision.
@@ -19,8 +21,9 @@ ERROR_MARGIN = 100  # A risk gets the ROUNDING caveat unless it is this many tim
 class Prediction(NamedTuple):
     """The bias and the variance in expectation over the sample, at each step that was asked for.
 
-    `doubts` maps each caveat to a boolean array, which tells the steps that the caveat concerns. A caveat's text may
-    contain {steps}, which is replaced by the range of those steps.
+    `doubts` maps each cause of error to its estimated size at each step, relative to the risk. That size is 0 where
+    the error is within the scheme's documented accuracy, and infinite where nothing bounds it. A cause's text names
+    the cause and a remedy, and follows a sentence that names the steps and the error.
     """
 
     bias: Array
@@ -41,7 +44,7 @@ class Prediction(NamedTuple):
     def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":
         """Concatenate predictions for consecutive ranges of steps."""
         doubts = {
-            caveat: np.concatenate([part.doubts.get(caveat, np.zeros(len(part.variance), bool)) for part in parts])
+            caveat: np.concatenate([part.doubts.get(caveat, np.zeros(len(part.variance))) for part in parts])
             for each in parts
             for caveat in each.doubts
         }
@@ -52,14 +55,26 @@ class Prediction(NamedTuple):
         return self.bias + self.variance
 
     def at(self, column: int) -> "Prediction":
-        doubts = {caveat: where[[column]] for caveat, where in self.doubts.items()}
+        doubts = {caveat: error[[column]] for caveat, error in self.doubts.items()}
         return Prediction(self.bias[[column]], self.variance[[column]], doubts)
+
+    @property
+    def error(self) -> Array:
+        """The estimated relative error of the risk at each step, from all causes together."""
+        return sum(self.doubts.values(), np.zeros(len(self.variance)))
+
+    @property
+    def withheld(self) -> np.ndarray:
+        """The steps at which the risk may be too far off to be given."""
+        return ~(self.error <= MAX_ERROR)
 
     def caveats(self, steps: Sequence[int]) -> list[Caveat]:
         found = []
-        for (kind, text), where in self.doubts.items():
-            if where.any():
-                first, last = (brief(steps[column]) for column in np.flatnonzero(where)[[0, -1]])
-                named = f"step {first}" if first == last else f"steps {first} to {last}"
-                found.append(Caveat(kind, text.format(steps=named)))
+        for (kind, cause), error in self.doubts.items():
+            if (where := (error != 0) & self.withheld).any():
+                named = steps_text(list(compress(steps, where)))
+                found.append(Caveat(kind, f"No risk is given at {named}, as it may be off by over a tenth. {cause}"))
+            if (where := (error != 0) & ~self.withheld).any():
+                named, percent = steps_text(list(compress(steps, where))), math.ceil(100 * self.error[where].max())
+                found.append(Caveat(kind, f"The predicted risk may be off by up to {percent}% at {named}. {cause}"))
         return found

@@ -83,13 +83,14 @@ def _bounds(spec: Spec, curve: Curve) -> dict[str, BoundValue]:
 
 
 def _measured(row: SettingRow, job: Job, curve: Curve, with_bounds: bool) -> SettingRow:
+    status = "withheld" if np.any(curve.withheld) else "finished"
     return replace(
         row,
         regularisation=float(np.mean([each.plan.regularisation for each in curve.plans])),
-        risk=float(curve.risk[0]),
-        risk_se=float(curve.se[0]),
+        risk=float(curve.reported(curve.risk)[0]),
+        risk_se=float(curve.reported(curve.se)[0]),
         variance=float(curve.mean.get("variance", [math.nan])[0]),
-        status="diverged" if np.isnan([curve.risk[0], row.tuning_risk]).any() else "finished",
+        status="diverged" if np.isnan([curve.risk[0], row.tuning_risk]).any() else status,
         diverged_trials=curve.diverged_trials,
         caveats=doubts_of(job, curve) if row.best else [*row.caveats, *curve.caveats],
         risks=curve.trials[:, 0].tolist() if row.best else (),

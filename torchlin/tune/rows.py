@@ -36,7 +36,7 @@ class SettingRow(Row):
     tuning_risk: float
     best: bool
     edge: str | None  # Where the best setting lies in its range, if at an end.
-    status: str  # finished, diverged or refused
+    status: str  # finished, diverged, refused, or withheld if the risk may be too far off to be given
     diverged_trials: int
     method: str
     data_mode: str | None
