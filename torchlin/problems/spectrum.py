@@ -86,6 +86,7 @@ class Spectrum(ABC):
     columns: Sequence[str] = ()  # Of a data set: the name of every feature that is used.
     warnings: Sequence[str] = ()  # Doubts about how a data set was read.
     unmet_assumption: str | None = None  # Why none of the paper's bounds is known to apply to its samples.
+    test_share: float = 0.0  # Of a data set's distinct rows. If any are set aside, a risk is the error on them.
 
     @abstractmethod
     def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:
