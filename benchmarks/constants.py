@@ -15,6 +15,7 @@ from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.bounds.measured import MEASURED
 
 SIZES = 128, 512, 10**4, 10**8, 10**16
+BASE_E_HOLDS_UNTIL = 10**8  # With base e in SGD's schedule, no constant serves every n.
 MARGIN = 1.1  # A search finds only a lower bound on the worst ratio, and a prediction may be some percent off.
 VARIANTS = {
     "gd": [GD(lr="0.5/trace"), GD(lr="0.45/gram"), GD(lr="1/gram")],  # Near each theorem's limit on the step.
@@ -30,13 +31,14 @@ def rounded_up(value: float) -> float:
 
 def measure(bound: str) -> None:
     known, worst = MEASURED[bound], 0.0
-    keys = {"n": [n for n in SIZES if n <= known.up_to_n], "snr": "inf", "bounds": {"c2": known.c2, "c3": known.c3}}
     for algo in VARIANTS[bound.partition("_")[0]]:
+        sizes = [n for n in SIZES if n <= BASE_E_HOLDS_UNTIL or getattr(algo, "log_base", 2) == 2]
         try:
-            found = torchlin.worst_case([algo], bound=bound, **keys).summary["worst_case"]
+            study = torchlin.worst_case([algo], bound=bound, n=sizes, snr="inf", bounds={"c1": 1})
         except torchlin.SettingError as error:  # Such as a step at which the bound never applies.
             print(f"  {algo}: {error}", flush=True)
             continue
+        found = study.summary["worst_case"]
         ratios = [each["ratio"] or math.inf for each in found["found"]]
         print(f"  {algo}: {', '.join(f'{ratio:.4g}' for ratio in ratios)}; {found['verdict']}", flush=True)
         worst = max(worst, *ratios)

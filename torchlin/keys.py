@@ -18,16 +18,20 @@ Check = Callable[[str, Any], Any]  # From a key's name and its value to the valu
 
 @dataclass(frozen=True)
 class Constants:
-    """What the paper leaves open. c2 also stands for Proposition 2.2's c, and b is Theorem 4.3's."""
+    """What the paper leaves open. c2 also stands for Proposition 2.2's c, and b is Theorem 4.3's.
 
-    c1: float = 1.0
-    c2: float = 1.0
-    c3: float = 1.0
+    Where a constant is None, each bound has its own measured one.
+    """
+
+    c1: float | None = None
+    c2: float | None = None
+    c3: float | None = None
     b: float = 8.0
 
     def __post_init__(self) -> None:
-        for constant in fields(self):
-            real(f"bounds.{constant.name}", getattr(self, constant.name), strict=True)
+        for name, value in asdict(self).items():
+            if value is not None or name == "b":
+                real(f"bounds.{name}", value, strict=True)
 
 
 def _constants(name: str, given: Any) -> Constants:

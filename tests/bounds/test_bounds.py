@@ -16,7 +16,7 @@ TOO_LARGE = ["η > 1/(c2(λ₁ + tr Σ/n))"] * 2
 
 
 def values(spectrum, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
-    at, steps = Instance(spectrum, n, gaussian, Constants(c1, c2)), np.array([float(t)])
+    at, steps = Instance(spectrum, n, gaussian, Constants(c1, c2, 1)), np.array([float(t)])
     return {
         name: getattr(bounds, name)(at, steps, 1 / (lr * t) if name[0] == "r" else lr).value[0] for name in bounds.NAMES
     }
@@ -67,7 +67,7 @@ def test_a_tie_counts_as_reached():
 def test_an_infinite_l_star_leaves_no_bias():
     terms = bounds.gd_lower(Instance(Exponential(d="inf").at(100), 100), np.array([0.0, 50]), 0.1)
     assert terms.indices["l_star"][0] == np.inf
-    assert terms.value.tolist() == terms.terms["variance"].tolist()
+    assert terms.value == approx(terms.factor * terms.terms["variance"])
     assert terms.value[0] == 0 < terms.value[1]
 
 
@@ -102,7 +102,7 @@ def test_a_bound_must_apply_in_every_trial():
 
 
 def test_bands_past_two_to_the_53():
-    at = Instance(Table([1e-18, 1e-40], [1e-18, 1e-40], [1e18, 1e40]), 10**30)
+    at = Instance(Table([1e-18, 1e-40], [1e-18, 1e-40], [1e18, 1e40]), 10**30, constants=Constants(c1=1))
     terms = bounds.gd_upper_ridge_type(at, np.array([1e22]), 0.1)
     assert (terms.indices["k_star"][0], terms.value[0]) == (1e18, approx(1.000001, rel=1e-9))
     with pytest.raises(torchlin.SettingError, match="can't be told"):

@@ -7,7 +7,7 @@ import torchlin
 from torchlin import bounds
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.bounds.measured import MEASURED
-from torchlin.problems import Exponential, PowerLaw, Spike, Table
+from torchlin.problems import Exponential, PowerLaw, Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -30,15 +30,15 @@ def random_algorithms(rng, problem, n):
     yield from (Ridge(penalty=trace * n ** -rng.uniform(0, 2)) for _ in range(3))
 
 
-def ratios(result, column="measured"):
-    """For each bound, by how much it fails at its worst step. Below 1, it holds."""
+def ratios(result, c1=None):
+    """For each bound, by how much it fails at its worst step. Below 1, it holds. `c1` replaces the measured one."""
     table = result.bounds.merge(result.curves[["step", "excess_risk", "excess_risk_se"]], on="step")
-    table = table[table["measured"].notna() & (table["excess_risk"] > 1e-20)]
+    table = table[table["applies"] & (table["excess_risk"] > 1e-20)]
     risk, error = table["excess_risk"], 2 * table["excess_risk_se"]
     is_lower = table["bound"].str.contains("lower")
-    return (
-        (table[column] / (risk + error)).where(is_lower, (risk - error) / table[column]).groupby(table["bound"]).max()
-    )
+    failure = (table["value"] / (risk + error)).where(is_lower, (risk - error) / table["value"])
+    worst = failure.groupby(table["bound"]).max()
+    return {name: ratio * MEASURED[name].c1 / (c1 or MEASURED[name].c1) for name, ratio in worst.items()}
 
 
 @pytest.mark.parametrize(("method", "sizes", "count"), [("predict", (1e3, 1e5, 1e8), 14), ("exact", (24, 100), 10)])
@@ -55,21 +55,21 @@ def test_the_risk_lies_between_its_bounds(method, sizes, count):
             for name, ratio in ratios(result).items():
                 assert ratio <= 1, (name, algo, problem, n, design)
                 worst[name] = max(worst.get(name, 0), ratio)
-            for name, ratio in ratios(result, "value").items():
+            for name, ratio in ratios(result, c1=1).items():
                 with_unit_constants[name] = max(with_unit_constants.get(name, 0), ratio)
     assert set(worst) == set(MEASURED) == set(bounds.NAMES)
     assert min(worst.values()) > 0.15  # So no constant is needlessly large,
     assert all(with_unit_constants[name] > 1 for name in worst if "lower" in name)  # and the check can fail.
 
 
-def test_the_column_has_its_own_constants_and_its_reach():
-    plain, given = (
-        torchlin.run("gd", Spike(), n=512, method="predict", **keys).bounds
-        for keys in ({}, {"bounds": {"c1": MEASURED["gd_upper_tight"].c1, "c2": 2, "c3": 4}})
-    )
-    np.testing.assert_array_equal(plain["measured"], given["measured"])
-    tight = given[given["bound"] == "gd_upper_tight"]
-    np.testing.assert_array_equal(tight["measured"], tight["value"].where(tight["applies"]))
-    for n, has_upper in (1e8, True), (2e8, False):
-        last = torchlin.run("sgd", PowerLaw(), n=n, method="predict").bounds.groupby("bound").tail(1)
-        assert last["measured"].notna().tolist() == [has_upper, True]
+@pytest.mark.parametrize("algo", ["gd", "ridge", "sgd"])
+def test_a_key_replaces_its_own_constant_and_no_other(algo):
+    def table(**constants):
+        return torchlin.run(algo, PowerLaw(), n=128, method="predict", bounds=constants).bounds.groupby("bound")
+
+    unit = table(c1=1)
+    for name, default in table():
+        explicit = table(**MEASURED[name]._asdict()).get_group(name)
+        assert default.equals(explicit) and "measured" not in default
+        factor = MEASURED[name].c1 ** (-1 if "lower" in name else 1)
+        np.testing.assert_allclose(default["value"], factor * unit.get_group(name)["value"])

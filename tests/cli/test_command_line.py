@@ -92,9 +92,7 @@ def test_a_run_ends_with_its_table_and_the_tensorboard_command(cli):
     outcome = cli("algo=sgd n=1e2 trials=2")
     assert outcome.result.summary["config"]["n"] == 100
     assert f"{outcome.result.summary['risk']['final']:.4g} ±" in outcome.out
-    assert all(
-        words in outcome.out for words in ("sgd_upper", "up to constants", "reduced", "tensorboard --logdir run0")
-    )
+    assert all(words in outcome.out for words in ("sgd_upper", "reduced", "tensorboard --logdir run0"))
 
 
 def test_divergence_is_a_result(cli):

@@ -50,7 +50,7 @@ def test_a_study_leaves_it_out_where_it_reads_what_is_not_there():
 
 
 def test_coinciding_bounds_are_drawn_once():
-    figure = torchlin.run("ridge", "power_law", n=1000, method="predict", bounds={"c2": 2}).figure()
+    figure = torchlin.run("ridge", "power_law", n=1000, method="predict", bounds={"c1": 1}).figure()
     assert sum("upper" in text.get_text() and "lower" in text.get_text() for text in figure.legends[0].get_texts()) == 1
 
 

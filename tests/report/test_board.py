@@ -65,7 +65,7 @@ def test_a_server_returns_every_point_of_the_overlay(tmp_path):
         np.testing.assert_allclose(last, [3000, far["risk"]["final"]], rtol=1e-6)
         assert points("near/tb/risk", "excess_risk_by_100_log10_step", 300)[-1, 0] == 600
         for run, tags in fetch("scalars/tags").items():
-            assert all("up to constants" in tags[tag]["description"] for tag in tags if "excess_risk" in tag), run
+            assert "excess_risk" not in tags or "numerical evidence" in tags["excess_risk"]["description"], run
         query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9, "colParams": [{"hparam": "algo.lr"}]}
         groups = fetch(f"hparams/session_groups?request={quote(json.dumps(query))}")["sessionGroups"]
         assert "NaN" not in json.dumps(groups) and groups[0]["hparams"]["algo.penalty"] == 0

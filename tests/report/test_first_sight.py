@@ -37,14 +37,19 @@ def legend(figure):
     return labels, title
 
 
-def test_the_first_chart_and_the_figure_have_the_risk_between_its_bounds(cli):
+def test_each_bound_has_one_value_and_the_risk_lies_between_them(cli):
     outcome = cli("algo=gd problem=spike n=128 method=exact trials=4")
-    (tag, first), *_ = charts(outcome.folder).items()
-    (name, risk), *others = first.items()
-    assert "numerical evidence" in tag and name == "tb/algo=gd" and len(others) == 5
-    for bound, points in others:
-        assert all((value < risk[step]) == ("lower" in bound) for step, value in points.items()), bound
+    (tag, first), *later = charts(outcome.folder).items()
+    risk, curves = first.pop("tb/risk"), outcome.result.curves
+    assert tag == "excess_risk" and len(first) == 5
+    assert [tag for tag, runs in later if "tb/gd_lower" in runs] == ["preconditions_hold"]
+    for run, points in first.items():
+        name = run.removeprefix("tb/")
+        assert all((value < risk[step]) == ("lower" in name) for step, value in points.items()), name
+        assert list(points.values()) == approx(curves[name][curves[f"{name}_applies"]].tolist())
+        assert re.search(rf"{name} +{curves[name].iloc[-1]:.4g} ", outcome.out)
     assert 0 not in first["tb/gd_lower_tight"]  # It needs t ≥ 1.
+    assert "constants" not in outcome.out and outcome.err == ""
 
     figure = outcome.result.figure()
     labels, title = legend(figure)
@@ -55,26 +60,26 @@ def test_the_first_chart_and_the_figure_have_the_risk_between_its_bounds(cli):
 
 
 def test_constants_that_were_given_are_shown_as_given(cli):
-    outcome = cli("n=32 method=predict bounds.c1=3")
-    assert "up to constants" in legend(outcome.result.figure())[1]
-    (given,) = (runs for tag, runs in charts(outcome.folder).items() if tag.endswith("/risk and bounds"))
-    assert given["tb/gd_lower"][5] == approx(outcome.result.curves["gd_lower"][5])
+    outcome = cli("n=32 method=exact trials=2 bounds.c1=3")
+    assert "with c1=3." in legend(outcome.result.figure())[1] and "have c1=3," in outcome.out
+    assert charts(outcome.folder)["excess_risk"]["tb/gd_lower"][5] == approx(outcome.result.curves["gd_lower"][5])
 
 
-def test_a_folder_without_the_measured_column_still_draws():
+def test_a_stored_folder_is_shown_with_the_constants_that_it_had():
     folder = next(path.parent for path in sorted(FIXTURES.rglob("bounds.csv")) if len(path.read_text()) > 500)
     result = torchlin.load(folder)
-    assert "measured" not in result.bounds and "up to constants" in legend(result.figure())[1] and repr(result)
+    assert all("c1=1, c2=1, c3=1" in text for text in (legend(result.figure())[1], repr(result)))
 
 
 def test_a_sweep_opens_with_its_named_risks_alone(cli):
     outcome = cli("-m algo=gd,sgd,ridge problem=power_law problem.r=0.5,2 n=24 trials=2")
-    (tag, first), *_ = charts(outcome.folder).items()
+    (_, with_bounds), (tag, first), *_ = charts(outcome.folder).items()
     names = [f"algo={algo} r={r}" for algo in ("gd", "sgd", "ridge") for r in (0.5, 2)]
-    assert tag.endswith("/risks alone") and list(first) == [f"{job}/tb/{name}" for job, name in enumerate(names)]
+    assert tag == "excess_risk/alone" and list(first) == [f"{job}/tb/{name}" for job, name in enumerate(names)]
     ridge = torchlin.load(outcome.folder / "4")
     assert ridge.curves["excess_risk"].nunique() > 3
-    assert list(set(first["4/tb/algo=ridge r=0.5"].values())) == approx([ridge.summary["risk"]["final"]])
+    for level in first["4/tb/algo=ridge r=0.5"], with_bounds["4/tb/solution"]:
+        assert list(set(level.values())) == approx([ridge.summary["risk"]["final"]])
     labels, _ = legend(ridge.figure())
     assert "solution" in labels[0] and "no estimates" in labels[1]
     least = outcome.result.results.sort_values("risk").iloc[0]

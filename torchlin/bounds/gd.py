@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchlin.bounds.measured import Factors, constants_of
 from torchlin.bounds.sums import critical_index, inverse, ridge_split, split_sums, times_noise, too_many_components
 from torchlin.bounds.terms import SLACK, Instance, Terms
 from torchlin.forms.filters import decay
@@ -16,26 +17,28 @@ _TIME_SLACK = 1 + 1e-15  # A time exactly at b·n must not fail on rounding.
 
 def gd_upper_ridge_type(at: Instance, t: Array, lr: float) -> Terms:
     """Theorem 3.1: c₁(λ̃²‖w*‖²_{Σ⁻¹_{0:k*}} + ‖w*‖²_{Σ_{k*:∞}} + σ²D/n), λ̃ = 1/(ηt) + Σ_{i>k*} λᵢ/n."""
-    k, (head_bias, tail_bias, D) = ridge_split(at, inverse(lr * t))
+    c1, c2, c3 = constants_of("gd_upper_ridge_type", at.constants)
+    k, (head_bias, tail_bias, D) = ridge_split(at, inverse(lr * t), c2)
     terms = {
         "head_bias": head_bias,
         "tail_bias": tail_bias,
         "variance": times_noise(at, D / float(at.n)),
     }
-    return Terms(terms, {"k_star": k, "D": D}, at.constants.c1, too_many_components(at, k), gram_limit=1 / lr)
+    return Terms(terms, {"k_star": k, "D": D}, c1, too_many_components(at, k, c3), gram_limit=1 / lr)
 
 
 def gd_lower(at: Instance, t: Array, lr: float) -> Terms:
     """Theorem 4.1: ((Σ_{i>ℓ*} λᵢ/n)²‖w*‖²_{Σ⁻¹_{0:ℓ*}} + ‖w*‖²_{Σ_{ℓ*:∞}} + σ² min{D/n, 1})/c₁."""
-    k, (_, _, D) = ridge_split(at, inverse(lr * t))
-    l_star, (head_bias, tail_bias, _) = ridge_split(at, np.zeros(1))  # ℓ* is k* with no penalty.
+    c1, c2, _ = constants_of("gd_lower", at.constants)
+    k, (_, _, D) = ridge_split(at, inverse(lr * t), c2)
+    l_star, (head_bias, tail_bias, _) = ridge_split(at, np.zeros(1), c2)  # ℓ* is k* with no penalty.
     terms = {
         "head_bias": head_bias.repeat(len(t)),
         "tail_bias": tail_bias.repeat(len(t)),
         "variance": times_noise(at, np.minimum(D / float(at.n), 1)),
     }
     indices = {"k_star": k, "D": D, "l_star": l_star.repeat(len(t))}
-    return Terms(terms, indices, 1 / at.constants.c1, gram_limit=1 / lr)
+    return Terms(terms, indices, 1 / c1, gram_limit=1 / lr)
 
 
 def _damped_head(spectrum: Spectrum, k: Array, lr: float, t: Array, level: Array | None = None) -> Array:
@@ -58,8 +61,12 @@ def gd_lower_tight(at: Instance, t: Array, lr: float) -> Terms:
 
     (‖(I − ηΣ)^t w*‖²_{Σ_{0:k*}} + (Σ_{i>k*} λᵢ/n)²‖w*‖²_{Σ⁻¹_{0:k*}} + ‖w*‖²_{Σ_{k*:∞}} + σ²D/n)/c₁.
     """
-    spectrum, n = at.spectrum, float(at.n)
-    k, (_, _, D) = ridge_split(at, inverse(lr * t))
+    return _tight(at, t, lr, constants_of("gd_lower_tight", at.constants))
+
+
+def _tight(at: Instance, t: Array, lr: float, constants: Factors) -> Terms:
+    spectrum, n, (c1, c2, c3) = at.spectrum, float(at.n), constants
+    k, (_, _, D) = ridge_split(at, inverse(lr * t), c2)
     tail_penalty = np.maximum(spectrum.tail_trace(k) / n, UNDERFLOW)
     shrunk_by_tail, tail_bias, _ = split_sums(spectrum, k, tail_penalty, with_dimension=False)
     not_yet_learnt = _damped_head(spectrum, k, lr, 2 * t)
@@ -68,12 +75,12 @@ def gd_lower_tight(at: Instance, t: Array, lr: float) -> Terms:
         "tail_bias": tail_bias,
         "variance": spectrum.noise_var * D / n,
     }
-    relative_step = at.constants.c2 * lr * (float(spectrum.eigenvalue(1)) + spectrum.trace / n)
+    relative_step = c2 * lr * (float(spectrum.eigenvalue(1)) + spectrum.trace / n)
     violations: dict[str, np.ndarray | bool] = {
         "η > 1/(c2(λ₁ + tr Σ/n))": relative_step > SLACK,
         "t < 1": t < 1,
     }
-    return Terms(terms, {"k_star": k, "D": D}, 1 / at.constants.c1, violations | too_many_components(at, k))
+    return Terms(terms, {"k_star": k, "D": D}, 1 / c1, violations | too_many_components(at, k, c3))
 
 
 def gd_upper_tight(at: Instance, t: Array, lr: float) -> Terms:
@@ -81,9 +88,10 @@ def gd_upper_tight(at: Instance, t: Array, lr: float) -> Terms:
 
     c₁(‖(I − ηΣ)^t w*‖²_{Σ_{0:k*}} + (Σ_{i>k*} λᵢ/n)²‖w*‖²_{Σ⁻¹_{0:k*}} + ‖w*‖²_{Σ_{k*:∞}} + (σ² + ‖w*‖²_Σ)D/n).
     """
-    lower = gd_lower_tight(at, t, lr)
+    constants = constants_of("gd_upper_tight", at.constants)
+    lower = _tight(at, t, lr, constants)
     effective_variance = at.spectrum.signal * lower.indices["D"] / float(at.n)
-    return replace(lower, terms=lower.terms | {"effective_variance": effective_variance}, factor=at.constants.c1)
+    return replace(lower, terms=lower.terms | {"effective_variance": effective_variance}, factor=constants.c1)
 
 
 def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
@@ -92,7 +100,8 @@ def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
     V is ‖w*‖²_{Σ⁻¹_{0:k*}}/(ηt)² times D/n + (D₁/n)² for Gaussian data, and times D₁/n otherwise.
     """
     spectrum, n, level = at.spectrum, float(at.n), inverse(lr * t)
-    k = critical_index(at, level, with_tail=False)
+    c1, c2, c3 = constants_of("gd_upper_sgd_type", at.constants)
+    k = critical_index(at, level, c2, with_tail=False)
     undamped_head, tail_bias, D = split_sums(spectrum, k, level)
     D1 = k + lr * t * spectrum.tail_trace(k)
     variance_factor = D / n + (D1 / n) ** 2 if at.gaussian else D1 / n
@@ -106,4 +115,4 @@ def gd_upper_sgd_type(at: Instance, t: Array, lr: float) -> Terms:
         "η > 1/(2 tr Σ)": 2 * lr * spectrum.trace > SLACK,
         "t > b·n": t > at.constants.b * n * _TIME_SLACK,
     }
-    return Terms(terms, {"k_star": k, "D": D, "D1": D1}, at.constants.c1, violations | too_many_components(at, k))
+    return Terms(terms, {"k_star": k, "D": D, "D1": D1}, c1, violations | too_many_components(at, k, c3))

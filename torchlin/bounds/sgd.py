@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchlin.bounds.measured import Factors, constants_of
 from torchlin.bounds.sums import critical_index, split_sums
 from torchlin.bounds.terms import SLACK, Instance, Terms
 from torchlin.forms.schedules import Halving, LogBase, logarithm
@@ -31,9 +32,13 @@ def _over_N(D: Array, n: int, log_base: LogBase) -> Array:
 
 def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = 2) -> Terms:
     """Proposition 2.2: (‖Π(I − η_sΣ)w*‖²_Σ + σ²D/N)/c₁, with N = n/log n. The bias is reported in two parts, at k*."""
+    return _lower(at, t, lr, log_base, constants_of("sgd_lower", at.constants))
+
+
+def _lower(at: Instance, t: Array, lr: float, log_base: LogBase, constants: Factors) -> Terms:
     spectrum, n = at.spectrum, at.n
     level = np.array([logarithm(n, log_base) / n / lr])  # 1/(ηN)
-    k = critical_index(at, level, with_tail=False)
+    k = critical_index(at, level, constants.c2, with_tail=False)
     D = split_sums(spectrum, k, level).dimension.repeat(len(t))
     terms = {
         "head_bias": np.full(len(t), _bias(spectrum.bands(0, k[0]), n, lr, log_base)),
@@ -44,11 +49,12 @@ def sgd_lower(at: Instance, t: Array, lr: float, log_base: LogBase = 2) -> Terms
         "η > 1/(4 tr Σ)": 4 * lr * spectrum.trace > SLACK,
         "n < 100": n < 100,
     }
-    return Terms(terms, {"k_star": k.repeat(len(t)), "D": D}, 1 / at.constants.c1, violations, last_only=True)
+    return Terms(terms, {"k_star": k.repeat(len(t)), "D": D}, 1 / constants.c1, violations, last_only=True)
 
 
 def sgd_upper(at: Instance, t: Array, lr: float, log_base: LogBase = 2) -> Terms:
     """Proposition 2.2: c₁(‖Π(I − η_sΣ)w*‖²_Σ + (σ² + ‖w*‖²_Σ)D/N). It has one more term than the lower bound."""
-    lower = sgd_lower(at, t, lr, log_base)
+    constants = constants_of("sgd_upper", at.constants)
+    lower = _lower(at, t, lr, log_base, constants)
     effective_variance = at.spectrum.signal * _over_N(lower.indices["D"], at.n, log_base)
-    return replace(lower, terms=lower.terms | {"effective_variance": effective_variance}, factor=at.constants.c1)
+    return replace(lower, terms=lower.terms | {"effective_variance": effective_variance}, factor=constants.c1)

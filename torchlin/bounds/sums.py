@@ -18,7 +18,7 @@ def inverse(x: Array) -> Array:
     return np.divide(1, x, out=np.full(x.shape, np.inf), where=x > 0)
 
 
-def critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
+def critical_index(at: Instance, level: Array, c2: float, *, with_tail: bool) -> Array:
     """Return min{k: level + Σ_{i>k} λᵢ/n ≥ c₂λ_{k+1}} for each level. The sum counts only `with_tail`."""
 
     def least_level(k: Array) -> Array:
@@ -26,10 +26,10 @@ def critical_index(at: Instance, level: Array, *, with_tail: bool) -> Array:
         lam = at.spectrum.next_eigenvalue(k)
         tail = at.spectrum.tail_trace(k) / float(at.n) if with_tail else 0
         has_underflowed = (lam < UNDERFLOW) & (k < float(at.spectrum.d))  # It is still positive, and so above level 0.
-        return np.where(has_underflowed, UNDERFLOW, at.constants.c2 * lam - tail)
+        return np.where(has_underflowed, UNDERFLOW, c2 * lam - tail)
 
     known = _known_indices.setdefault(at.spectrum, {})
-    key = at.n, at.constants.c2, with_tail, level.tobytes()
+    key = at.n, c2, with_tail, level.tobytes()
     if key not in known:
         if len(known) > _KEPT_INDICES:
             del known[next(iter(known))]
@@ -80,9 +80,9 @@ def split_sums(spectrum: Spectrum, k: Array, level: Array, with_dimension: bool 
     return Split(sums.head * head_ratio**2, np.asarray(sums.tail_energy), k + sums.tail * tail_ratio**2)
 
 
-def ridge_split(at: Instance, penalty: Array) -> tuple[Array, Split]:
+def ridge_split(at: Instance, penalty: Array, c2: float) -> tuple[Array, Split]:
     """Return k* of Proposition 2.1 for the penalty λ, and the split there at the level λ̃ = λ + Σ_{i>k*} λᵢ/n."""
-    k = critical_index(at, penalty, with_tail=True)
+    k = critical_index(at, penalty, c2, with_tail=True)
     effective_penalty = penalty + at.spectrum.tail_trace(k) / float(at.n)
     return k, split_sums(at.spectrum, k, effective_penalty)
 
@@ -93,6 +93,6 @@ def times_noise(at: Instance, factor: Array) -> Array:
     return noise_var * (factor if noise_var else np.where(np.isinf(factor), 0, factor))
 
 
-def too_many_components(at: Instance, k: Array) -> dict[str, np.ndarray | bool]:
+def too_many_components(at: Instance, k: Array, c3: float) -> dict[str, np.ndarray | bool]:
     """Return the violation of the precondition k* ≤ n/c₃."""
-    return {"k* > n/c3": k > at.n / at.constants.c3}
+    return {"k* > n/c3": k > at.n / c3}

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from torchlin.bounds import NAMES
-from torchlin.bounds.measured import with_measured_constants
 from torchlin.bounds.terms import SLACK, Instance, Terms
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.job import Job, Resolved
 from torchlin.problems.spectrum import Array
 
 TERMS = ["head_bias", "tail_bias", "effective_variance", "variance"]
-COLUMNS = ["bound", "step", "value", "applies", "reason", *TERMS, "k_star", "l_star", "D", "D1", "measured"]
+COLUMNS = ["bound", "step", "value", "applies", "reason", *TERMS, "k_star", "l_star", "D", "D1"]
 
 
 def step_column(steps: Sequence[int]) -> np.ndarray:
@@ -59,23 +58,12 @@ def bound_columns(
     return numbers | {"applies": reasons == "", "reason": np.where(reasons == "", None, reasons)}  # type: ignore[call-overload]
 
 
-def measured_column(
-    at: Instance, plans: Sequence[Resolved], name: str, steps: Sequence[int], ended: bool = True
-) -> Array:
-    """One bound with its measured constants. It is NaN where it then doesn't apply, or if it has none."""
-    if not (measured := with_measured_constants(at, name)):
-        return np.full(len(steps), np.nan)
-    columns = bound_columns(measured, plans, name, steps, ended)
-    return np.where(columns["applies"], columns["value"], np.nan)
-
-
 def bounds_table(at: Instance, curve: Curve) -> pd.DataFrame:
     """One row for each bound and step."""
     tables = []
     for name in curve.plans[0].plan.bounds:
         columns = {"bound": name, "step": step_column(curve.steps)}
         columns |= bound_columns(at, curve.plans, name, curve.steps, curve.ended)
-        columns["measured"] = measured_column(at, curve.plans, name, curve.steps, curve.ended)
         tables.append(pd.DataFrame(columns))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
     return table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))

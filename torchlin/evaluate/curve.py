@@ -11,6 +11,7 @@ from torchlin.evaluate.job import Resolved
 from torchlin.problems.spectrum import Array, Spectrum
 
 DIVERGED = 1e12  # Times the labels' variance. No stable algorithm comes near it, and float64 is far from overflow.
+RISKS = "risk", "bias", "variance"  # The means that are withheld together.
 _POINTS_IN_DECADE, _MAX_POINTS = 100, 600  # Of the steps that are logged at geometric intervals.
 
 

@@ -18,7 +18,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 
 from torchlin.report.event_framing import framed
 
-_NOTE = "The mean excess risk, and bounds **up to constants**. `preconditions_hold` shows where they hold."
+_NOTE = "The mean risk, and each bound where it applies. Measured constants are numerical evidence, and no proof."
 _STEP_LIMIT = 2**63  # An event's step is an int64.
 _VALUE_LIMIT = 3e38  # An event's value is a float32.
 _LONGEST_NAME = 240  # File systems allow 255 bytes.

@@ -1,15 +1,11 @@
 """What the figure and the tables of a run need to know of it, also if an earlier release has written it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
-import pandas as pd
-
-from torchlin.bounds.measured import MEASURED
 from torchlin.config import name_of
-from torchlin.keys import Constants
 from torchlin.results import Result
+from torchlin.wording import keys_text, number
 
 
 def algorithm_name(config: Mapping[str, Any]) -> str:
@@ -23,11 +19,14 @@ def is_solver(result: Result) -> bool:
     return result.summary["method"] == "train" and "epochs" not in result.curves
 
 
-def measured_bounds(result: Result) -> dict[str, pd.Series]:
-    """The bounds that are shown with their measured constants, by step. None is if the user has chosen constants."""
-    if "measured" not in result.bounds or not asdict(Constants()).items() <= result.summary["config"]["bounds"].items():
-        return {}
-    tables = {name: result.bounds[result.bounds["bound"] == name] for name in result.summary["bounds"]}
-    return {
-        name: table.set_index("step")["measured"].astype(float) for name, table in tables.items() if name in MEASURED
-    }
+def given_constants(config: Mapping[str, Any]) -> str:
+    """The constants that replace the bounds' measured ones, as in `c1=1, c2=2`."""
+    return keys_text({key: value for key, value in config["bounds"].items() if key != "b" and value is not None})
+
+
+def last_risk_text(summary: Mapping[str, Any]) -> str:
+    """The last risk, or in a word why there is none."""
+    risk, status = summary["risk"], summary["status"]
+    if risk["final"] is None:
+        return "withheld" if status == "finished" else status
+    return number(risk["final"], risk["final_se"])

@@ -1,7 +1,7 @@
 """risk.png: a run's risk, with its error band and the bounds."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import cycle
 from typing import Any
 
@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from torchlin.report.legends import once, readable
-from torchlin.report.of_run import is_solver, measured_bounds
+from torchlin.report.legends import BOUNDS, once, readable
+from torchlin.report.of_run import given_constants, is_solver
 from torchlin.report.style import COLOURS, add_legend, new_figure, positive, text
 from torchlin.report.tables import title
 from torchlin.results import Result
@@ -72,18 +72,9 @@ def _draw_twin(axes: Axes, curves: pd.DataFrame, shown: Shown) -> Any:
     return line
 
 
-def _draw_as_given(axes: Axes, step: pd.Series, value: np.ndarray, applies: np.ndarray, colour: str) -> Any:
-    """Draw a bound, dotted where it doesn't apply. A bound on the last iterate alone is a horizontal line."""
-    is_constant = np.array_equal(value[1:], value[:-1], equal_nan=True)
-    if applies[:-1].any() or not is_constant:
-        axes.plot(step, value, ":", color=colour)
-        return axes.plot(step, np.where(applies, value, np.nan), color=colour)[0]
-    return axes.axhline(value[-1], color=colour, ls="-" if applies[-1] else ":") if np.isfinite(value[-1]) else None
-
-
-def _draw_measured(axes: Axes, step: pd.Series, value: np.ndarray, name: str, colour: str, as_level: bool) -> Any:
+def _draw_bound(axes: Axes, step: pd.Series, value: np.ndarray, name: str, colour: str, as_level: bool) -> Any:
     """Draw a bound where it applies: an upper one solid, and a lower one dashed. At a single step it is a mark."""
-    is_upper, known = "upper" in name, value[np.isfinite(value)]
+    is_upper, known = "lower" not in name, value[np.isfinite(value)]
     if len(known) > 1:
         return axes.plot(step, value, "-" if is_upper else "--", color=colour)[0]
     if len(known) and as_level:
@@ -92,31 +83,31 @@ def _draw_measured(axes: Axes, step: pd.Series, value: np.ndarray, name: str, co
 
 
 def _draw_bounds(axes: Axes, curves: pd.DataFrame, result: Result, shown: Shown) -> Entries:
-    """`curves` has the values to draw in the bounds' columns."""
-    measured, is_one_estimate = measured_bounds(result), is_solver(result) or len(curves) == 1
-    names = sorted(result.summary["bounds"], key=lambda name: "lower" in name and name in measured)
+    """In `curves`, each bound is NaN where it doesn't apply."""
+    is_one_estimate = is_solver(result) or len(curves) == 1
+    names = sorted(result.summary["bounds"], key=lambda name: "lower" in name)
     lines = [
-        (name, np.array([shown(curves[name].to_numpy(dtype=float)), curves[f"{name}_applies"]]), (name, colour))
+        (name, shown(curves[name].to_numpy()), (name, colour))
         for name, colour in zip(names, cycle(COLOURS[:6]))  # Black and grey are the risk's and its parts'.
+        if curves[name].notna().any()
     ]
-    entries = {}
-    for label, (value, applies), (name, colour) in once(lines):
-        if name in measured:
-            entries[label] = _draw_measured(axes, curves["step"], value, name, colour, is_one_estimate)
-        else:
-            entries[label] = _draw_as_given(axes, curves["step"], value, applies, colour)
+    entries = {
+        label: _draw_bound(axes, curves["step"], value, name, colour, is_one_estimate)
+        for label, value, (name, colour) in once(lines)
+    }
     return {label: line for label, line in entries.items() if line}
 
 
-def _of_bounds(result: Result) -> str | None:
-    """The legend's title, which says what the bounds' constants are."""
-    if not (measured := measured_bounds(result)):
-        return "bounds up to constants, dotted where they don't apply" if result.summary["bounds"] else None
-    lines = ["Bounds are drawn where they apply, with measured constants: numerical evidence, and no proof."]
-    if missing := [name for name, values in measured.items() if values.isna().all()]:
-        lines = lines if len(missing) < len(measured) else []
+def _of_bounds(curves: pd.DataFrame, summary: Mapping[str, Any]) -> str | None:
+    """The legend's title, which says what the bounds' constants are, and which bounds are not drawn."""
+    missing = [name for name in summary["bounds"] if curves[name].isna().all()]
+    lines = []
+    if any(name in BOUNDS and name not in missing for name in summary["bounds"]):
+        constants = given_constants(summary["config"]) or "measured constants: numerical evidence, and no proof"
+        lines.append(f"Bounds are drawn where they apply, with {constants}.")
+    if missing:
         lines += textwrap.wrap(f"Not known to hold in this run: {', '.join(map(readable, missing))}.", _LEGEND_LETTERS)
-    return "\n".join(lines)
+    return "\n".join(lines) or None
 
 
 def _log_limits(risks: ArrayLike, others: ArrayLike) -> tuple[float, float]:
@@ -132,8 +123,9 @@ def risk_figure(result: Result) -> Figure:
     above = _TITLE_PAD + _TITLE_LINE * len(heading)
     figure, (axes,) = new_figure(width=7.2, height=above + _AXES_HEIGHT + _BELOW_AXES)
     figure.set_layout_engine(None)  # Fixed margins halve the time to draw.
-    summary, measured = result.summary, {name: each.to_numpy() for name, each in measured_bounds(result).items()}
-    curves = result.curves.astype({"step": float}).assign(**measured)
+    summary, curves = result.summary, result.curves.astype({"step": float})
+    for name in summary["bounds"]:
+        curves[name] = curves[name].astype(float).where(curves[f"{name}_applies"])
     if len(curves) > 1:
         curves = curves[curves["step"] > 0]  # The axis of steps is logarithmic.
     is_logarithmic = bool(np.isfinite(positive(curves["excess_risk"])).any())
@@ -159,7 +151,7 @@ def risk_figure(result: Result) -> Figure:
         axes.set(yscale="log", ylim=_log_limits(curves["excess_risk"], others))
     axes.set(ylabel="excess risk")
     axes.set_title("\n".join(map(text, heading)), fontsize=10)
-    add_legend(figure, entries, _of_bounds(result))
+    add_legend(figure, entries, _of_bounds(curves, summary))
     height = figure.get_figheight()  # The legend has added to it. The axes keep their place, in inches from the top.
     figure.subplots_adjust(left=0.12, right=0.97, bottom=1 - (above + _AXES_HEIGHT) / height, top=1 - above / height)
     return figure

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from torchlin.report.legends import readable
-from torchlin.report.of_run import algorithm_name, is_solver, measured_bounds
+from torchlin.report.of_run import algorithm_name, given_constants, is_solver, last_risk_text
 from torchlin.results import Result
-from torchlin.wording import aligned, brief, keys_text, number, value_text
+from torchlin.wording import aligned, brief, keys_text, number, value_text, without_empty_columns
 
 NO_BOUNDS = "The paper's bounds are left out, since they don't cover a model with random features."
 
@@ -74,36 +72,30 @@ def _heading(summary: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def _bound_rows(bounds: Mapping[str, Any], measured: Mapping[str, pd.Series], step: float) -> list[list[str]]:
+def _bound_rows(bounds: Mapping[str, Any]) -> list[list[str]]:
     rows = []
     for bound, found in bounds.items():
         applies = "yes" if found["applies"] else f"no: {found['reason']}"
-        with_constants = ""
-        if (values := measured.get(bound)) is not None:
-            value = values.iloc[abs(values.index.astype(float) - step).argmin()]
-            with_constants = "doesn't apply" if pd.isna(value) else number(value)
-        rows.append([f"  {bound}", "", number(found["value"]), number(found["risk_ratio"]), applies, with_constants])
+        rows.append([f"  {bound}", "", number(found["value"]), number(found["risk_ratio"]), applies])
     return rows
 
 
 def _risk_rows(result: Result) -> list[list[str]]:
     """The risk at the last step and at the best step, each followed by the bounds at that step."""
-    summary, risk, measured = result.summary, result.summary["risk"], measured_bounds(result)
-    last = summary["status"] if risk["final"] is None else number(risk["final"], risk["final_se"])
+    summary, risk = result.summary, result.summary["risk"]
     last_step = result.curves["step"].iloc[-1]
     rows = [
-        ["", "step", "value", "risk/bound", "applies", "measured" if measured else ""],
-        ["last excess risk", brief(last_step), last, "", "", ""],
-        *_bound_rows(summary["bounds"], measured, float(last_step)),
+        ["", "step", "value", "risk/bound", "applies"],
+        ["last excess risk", brief(last_step), last_risk_text(summary), "", ""],
+        *_bound_rows(summary["bounds"]),
     ]
     if risk["best"] is not None:
-        best = number(risk["best"], risk.get("best_se"))
-        rows.append(["best excess risk", brief(risk["best_step"]), best, "", "", ""])
-        rows += _bound_rows(summary["bounds_at_best"], measured, float(risk["best_step"]))
+        rows.append(["best excess risk", brief(risk["best_step"]), number(risk["best"], risk.get("best_se")), "", ""])
+        rows += _bound_rows(summary["bounds_at_best"])
     for metric in summary["config"].get("metrics") or ():
         value = number(result.curves[metric].iloc[-1], result.curves[f"{metric}_se"].iloc[-1])
-        rows.append([f"last {metric}", brief(last_step), value, "", "", ""])
-    return rows
+        rows.append([f"last {metric}", brief(last_step), value, "", ""])
+    return without_empty_columns(rows)
 
 
 def _answer(result: Result) -> str:
@@ -140,10 +132,6 @@ def run_table(result: Result) -> str:
     if "approximation_error" in summary["problem"]:
         error = number(summary["problem"]["approximation_error"])
         lines += [f"The risk includes the features' approximation error, which is {error}.", NO_BOUNDS]
-    if summary["bounds"]:
-        lines.append("A bound's value is up to constants, so a lower bound can lie above the risk.")
-    if measured_bounds(result):
-        lines.append(
-            "Under `measured` it has the constants that a search found, which can make its conditions stricter."
-        )
+    if summary["bounds"] and (given := given_constants(summary["config"])):
+        lines.append(f"The paper's bounds have {given}, with which they need not hold.")
     return "\n".join(lines)

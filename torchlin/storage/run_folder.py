@@ -16,6 +16,7 @@ from torchlin.evaluate.job import Job
 from torchlin.report import style
 from torchlin.report.board import Board
 from torchlin.report.metrics_figure import metrics_figure
+from torchlin.report.of_run import last_risk_text
 from torchlin.report.risk_figure import risk_figure
 from torchlin.results import Result
 from torchlin.storage.folder import Folder
@@ -41,8 +42,7 @@ def _numbers(curve: Curve) -> dict[str, float]:
 
 def _outcome(summary: Mapping[str, Any]) -> dict[str, str]:
     risk = summary["risk"]
-    last = summary["status"] if risk["final"] is None else number(risk["final"], risk["final_se"])
-    return {"risk": last, "risk, best": number(risk["best"], risk.get("best_se"))}
+    return {"risk": last_risk_text(summary), "risk, best": number(risk["best"], risk.get("best_se"))}
 
 
 class Recorder:

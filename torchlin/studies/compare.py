@@ -21,10 +21,6 @@ from torchlin.wording import brief, listed, number, without_empty_columns
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
 _BOUND_LINES |= {"gd_upper_tight": "dash dot dot", "gd_lower_tight": "sparse dots"}
 _ABOVE_TUNED = 3  # The figure of the risks reaches up to so many times the largest tuned risk.
-_OF_BOUNDS = (
-    "These bounds have the constants of bounds.*, which are 1 unless you gave others. The theorems leave their "
-    "constants open, so compare the shapes: a lower bound can lie above the risk, and an upper bound below it."
-)
 
 
 def _risks(rows: Sequence[SettingRow], x: Sequence[float], colour: int) -> Series:
@@ -96,7 +92,7 @@ def risk_figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Pane
         xlabel, "excess risk", risks, "Stars mark the settings tuned on the true risk" if risks else "", levels=levels
     )
     if len(risks) < len(series):  # On the risks' own panel, bounds would squeeze them flat.
-        figures["bounds"] = [replace(main, series=series, title="The risks and the bounds, up to constants")]
+        figures["bounds"] = [replace(main, series=series, title="The risks, and the bounds where they apply")]
     main = replace(main, top=float(top)) if top > 0 else main
     return {"compare": [main, *others] if series or not others else others} | figures
 
@@ -162,7 +158,7 @@ class Compare(SelectingStudy):
         sections = [Section("compare", "Risk against regularisation", figures=figures, table=for_paper, notes=notes)]
         sections += self._sections_of_rule(rows)
         if of_bounds:
-            sections.append(Section("bounds", "The bounds", figures=of_bounds, notes=[_OF_BOUNDS]))
+            sections.append(Section("bounds", "The bounds", figures=of_bounds))
         summary = {"best": {tuning[0].algo: _summary(tuning) for tuning in tunings}, "ratios": _ratios(best)}
         printed = Printed(who_won(list(best.values())), [introduction], [table], notes, [for_paper])
         return Report(title, introduction, sections, summary, printed, self._warnings(rows))

@@ -23,7 +23,7 @@ def _bound(rows: pd.DataFrame, name: str, is_lower: bool, without: str | None) -
     terms = [column for column in applicable if str(column).startswith(f"{name}.")]
     kept_terms = [term for term in terms if term != f"{name}.{without}"]
     bound, risk = applicable[kept_terms].sum(axis=1), applicable["risk"]
-    title = f"{name}, up to constants"
+    title = f"{name}, without its factor c₁"
     if is_lower:
         return bounded(applicable.assign(ratio=bound / risk), "bound/risk", title)
     return bounded(applicable.assign(ratio=risk / bound), "risk/bound", title)
@@ -37,7 +37,8 @@ def _bounds(
     found = {name: _bound(rows, name, name == lower, without) for name in (upper, lower) if name}
     return together(
         found,
-        f"The ratios are taken at every setting tried where the bound applies, with c_{{2}} = c_{{3}} = 1. {BOUNDED}",
+        "The ratios are taken at every setting tried where the bound applies. They leave out the bound's factor "
+        f"c_{{1}}, and so tell how large it must be. c_{{2}} and c_{{3}} are the measured ones. {BOUNDED}",
     )
 
 

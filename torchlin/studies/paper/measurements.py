@@ -24,7 +24,7 @@ from torchlin.studies.experiment import Unit
 from torchlin.studies.rates import as_prescribed
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune
-from torchlin.tune.rows import SettingRow, best_of
+from torchlin.tune.rows import SettingRow
 
 Units = Iterator[tuple[str, Unit]]
 
@@ -216,11 +216,7 @@ class _ShortGD(GD):
 
 
 def _mild_spike(spec: Spec) -> list[SettingRow]:
-    """GD is stopped at the best step of the very trials that are reported, which can only favour it."""
-    spaces = space("gd", _ShortGD), _SGD_AT_LARGEST_STEP
-    evaluator = shared_evaluator(spec, spaces, tune_trials=0)
-    evaluator.tuning = evaluator.reported
-    return [best_of(tune(evaluator, each, MILD, with_bounds=False)) for each in spaces]
+    return [row for row in tuned(spec, MILD, space("gd", _ShortGD), _SGD_AT_LARGEST_STEP) if row.best]
 
 
 def spike(seed: int) -> Units:

@@ -185,7 +185,7 @@ def _design_panel(problem: str, worst: pd.DataFrame) -> Panel:
         Series(str(design), part["n"], part["ratio"], colour)
         for colour, (design, part) in enumerate(worst.groupby("design"))
     ]
-    return Panel("n", "worst risk / Gaussian form, up to constants", series, problem, log=(True, False))
+    return Panel("n", "worst risk / Gaussian form", series, problem, log=(True, False))
 
 
 def _design_section(rows: pd.DataFrame) -> Section:
