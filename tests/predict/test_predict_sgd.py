@@ -157,7 +157,7 @@ def test_sampling_with_replacement_is_never_better_than_gd(r, noise_var, digits,
 
 def test_it_warns_where_the_mean_field_is_too_high():
     """Against 1000 trials it is 8.5% ± 0.7% too high at this step, and 1.4% ± 0.6% at the default."""
-    with pytest.warns(UserWarning, match="too high"):
+    with pytest.warns(UserWarning, match="off by up to [89]%"):
         torchlin.run(MultiEpochSGD(lr="0.8/trace", schedule="paper"), MILD, n=256, method="predict")
     assert not torchlin.run(MultiEpochSGD(schedule="paper"), MILD, n=256, method="predict").summary["warnings"]
 

@@ -43,6 +43,11 @@ class Form(ABC):
         """What it shares with the forms that differ only in their last step, if one curve gives all their risks."""
         return None
 
+    @property
+    def assumption(self) -> str | None:
+        """What a prediction takes for granted about a user's function of the step, as a sentence for the result."""
+        return None
+
     def loop(self, n: int, d: float) -> Loop | None:
         """The training loop that computes it on n rows of dimension d, if there is one."""
         return None

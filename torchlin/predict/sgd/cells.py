@@ -46,16 +46,12 @@ _MAX_FEEDBACK = 0.99  # This keeps 1/(1 − feedback) finite.
 
 class Precision(NamedTuple):
     still: float  # The levels end once two differ by less than this share of the risk.
-    moving: float  # If the last two differ by more than this, the prediction gets a warning,
-    error: str  # which says that it may be off by more than this.
+    moving: float  # If the last two differ by more than this share, the difference is stated as the error.
 
-    @property
-    def caveat(self) -> Caveat:
-        return Caveat(
-            Kind.APPROXIMATION,
-            f"The prediction may be off by more than {self.error} at {{steps}}: it was still moving when its cells "
-            "could be made no finer.",
-        )
+
+UNSETTLED = Caveat(
+    Kind.APPROXIMATION, "The prediction was still moving when its cells could be made no finer. Use method=train."
+)
 
 
 class Diverges(SettingError):
@@ -208,6 +204,8 @@ def refined(
     coarse, fine = _last_two_levels(form, at_level, precision.still, floor)
     last_change = np.clip(fine / np.maximum(coarse, TINY), 1 / _MAX_RATIO, _MAX_RATIO)
     risks = fine * last_change ** (1 / 3)
-    unsettled = abs(fine - coarse).sum(0) > precision.moving * fine.sum(0)
+    change = abs(fine - coarse).sum(0) / np.maximum(fine.sum(0), TINY)
+    unsettled = change > precision.moving
     lost = (risks.sum(0) < np.where(unsettled, floor, UNDERFLOW)) & (spectrum.signal > 0)
-    return Prediction.of_targets(risks, {precision.caveat: unsettled & ~lost, ROUNDING: lost})
+    doubts = {UNSETTLED: np.where(unsettled & ~lost, change, 0), ROUNDING: np.where(lost, np.inf, 0)}
+    return Prediction.of_targets(risks, doubts)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
+from torchlin.caveats import MAX_ERROR, Caveat, Kind
 from torchlin.forms.doubling import ALL_BITS
 from torchlin.forms.linear import LinearForm, Matrices, lengths
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
@@ -28,7 +28,7 @@ _MAX_CELLS = 8192  # A level with more cells is not computed,
 _MAX_WORK = 5e5  # nor, after the first two, one with more cells × bands. That is a few seconds.
 _ENTRIES_AT_ONCE = 2**16  # Of the matrices of cells and bands that are computed together, so as to stay in the cache.
 _LEADING_BITS = 18  # A cell's length is cut to so many leading bits, which changes it by under 1e-5.
-_PRECISION = cells.Precision(still=0.005, moving=0.01, error="1%")
+_PRECISION = cells.Precision(still=0.005, moving=0.01)
 
 # The cells of level 0.
 _EQUAL_PARTS = 8  # The run is cut into at least so many.
@@ -37,11 +37,12 @@ _SHRINKING = 3  # so many times. A band that forgets quickly holds only the nois
 
 # Rounding is looked for in a run of over so many steps, or with a risk below this share of the signal.
 _MANY_STEPS, _SMALL_RISK = 10**8, 1e-8
-_MAX_ROUNDING = 0.003  # It may change the risk by this share.
+_MAX_ROUNDING = 0.003  # It may change the risk by this share without a warning.
+_ROUNDING_MARGIN = 3  # One draw of other rounding errors may change the risk by less than is typical.
 _SUBTRACTS = Caveat(
     Kind.ROUNDING,
     "algo.update seems to subtract nearly equal numbers, as in `new - old` or `beta - 1`. Its rounding may spoil the "
-    "prediction after 1e+13 steps, so at {steps}. Write each change directly, as in `-y / at.t`.",
+    "prediction after 1e+13 steps. Write each change directly, as in `-y / at.t`.",
 )
 
 
@@ -147,25 +148,27 @@ class _Rounding(NamedTuple):
     """Where rounding spoils a prediction."""
 
     last_sound_step: int
-    is_spoilt: np.ndarray  # For each step that was asked for.
+    error: Array  # Relative to the risk, at each step that was asked for.
 
     @property
     def limit(self) -> str:
         return f"Rounding shows in this prediction after about {brief(self.last_sound_step)} steps"
 
     def doubts(self) -> dict[Caveat, np.ndarray]:
-        return {Caveat(Kind.ROUNDING, f"{self.limit}, so it can't be trusted at {{steps}}."): self.is_spoilt}
+        return {Caveat(Kind.ROUNDING, f"{self.limit}. Lower n."): self.error}
 
 
 def _rounding(run: Pass, bands: Bands, edges: Sequence[int], risks: Array, steps: Sequence[int]) -> _Rounding:
     """Follow the cells again with other rounding errors, and see from where that changes their `risks`."""
     risk, signal = risks.sum(1), run.spectrum.signal
-    differs = np.zeros(len(edges), dtype=bool)
-    if (edges[-1] > _MANY_STEPS or risk.min() < _SMALL_RISK * signal) and run.may_cancel(edges):
-        again = run.follow(bands, edges, is_nudged=True)[0].sum(1)
-        differs = ~np.isclose(again, risk, rtol=_MAX_ROUNDING, atol=LEAST_RELATIVE_RISK * signal)
-    is_spoilt = differs | (np.isinf(risk) & differs.any())  # Rounding may also feign a divergence.
-    return _Rounding(edges[int(differs.argmax()) - 1], _at(steps, edges, is_spoilt))
+    if not ((edges[-1] > _MANY_STEPS or risk.min() < _SMALL_RISK * signal) and run.may_cancel(edges)):
+        return _Rounding(edges[-1], np.zeros(len(steps)))
+    again = run.follow(bands, edges, is_nudged=True)[0].sum(1)
+    differs = ~np.isclose(again, risk, rtol=_MAX_ROUNDING, atol=LEAST_RELATIVE_RISK * signal)
+    with np.errstate(all="ignore"):
+        error = np.where(differs, _ROUNDING_MARGIN * abs(again / risk - 1), 0)
+    error[~np.isfinite(risk + again) & differs.any()] = np.inf  # Rounding may also feign a divergence.
+    return _Rounding(edges[int(differs.argmax()) - 1], _at(steps, edges, error))
 
 
 def _by_levels(run: Pass, steps: Sequence[int]) -> Prediction:
@@ -180,7 +183,7 @@ def _by_levels(run: Pass, steps: Sequence[int]) -> Prediction:
         parts = 2**level
         starts = {start + (stop - start) * i // parts for start, stop in pairwise(coarsest) for i in range(parts)}
         edges = sorted({*starts, steps[-1]})
-        is_costly = len(edges) * len(bands.eigenvalue) > _MAX_WORK or rounding.is_spoilt.all()
+        is_costly = len(edges) * len(bands.eigenvalue) > _MAX_WORK or (rounding.error > MAX_ERROR).all()
         if len(edges) > _MAX_CELLS or level > cells.MAX_LEVEL or (level > 1 and is_costly):
             return None
         return _risks_at(steps, edges, run.follow(bands, edges)[0])
@@ -189,7 +192,7 @@ def _by_levels(run: Pass, steps: Sequence[int]) -> Prediction:
     try:
         found = cells.refined(form, spectrum, cells.with_merging_undone(risks_of, bands_at, reference), _PRECISION)
     except cells.Diverges:
-        if not rounding.is_spoilt.any():
+        if not rounding.error.any():
             raise
         raise SettingError(f"{rounding.limit}, and the risk then seems to diverge. Lower n.") from None
     found.doubts.update(rounding.doubts())
@@ -208,5 +211,5 @@ def predict(form: LinearForm, spectrum: Spectrum, kurtosis: float, steps: Sequen
         return Prediction.of_targets(_risks_at(steps, edges, risks), rounding.doubts())
     found = _by_levels(run, steps)
     if (limit := form.rounded_after) is not None:
-        found.doubts[_SUBTRACTS] = np.array([step > limit for step in steps])
+        found.doubts[_SUBTRACTS] = np.array([np.inf if step > limit else 0 for step in steps])
     return found

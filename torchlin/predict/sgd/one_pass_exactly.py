@@ -10,12 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.forms.contours import Poles
 from torchlin.forms.filters import SHORT, Descent, decay
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
-from torchlin.predict.expectation import ERROR_MARGIN, ROUNDING, Prediction
+from torchlin.predict.expectation import ERROR_MARGIN, ROUNDING, TINY, Prediction
 from torchlin.predict.sgd.cells import DIVERGED, targets
 from torchlin.predict.sgd.stability import is_stable
 from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
@@ -66,7 +65,8 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
     v, noise = targets(bands, spectrum.noise_var)
     ceiling = DIVERGED * (spectrum.signal + spectrum.noise_var)
     risks, wanted = {0: v.sum(1)}, set(steps)
-    done, caveats = 0, []
+    done, rounding = 0, {0: 0.0}  # By step: the numerical error so far, relative to the risk.
+    so_far = 0.0
 
     for length, lr in stages:
         h = lr * lam
@@ -77,25 +77,24 @@ def predict(form: Visits, spectrum: Spectrum, kurtosis: float, steps: Sequence[i
         for stop in sorted({step for step in wanted if done < step < end} | {end}):
             if stable and stop - done >= SHORT:
                 v, error = _leap(v, noise, D, u, stop - done)
-                if v.sum() < ERROR_MARGIN * error:
-                    caveats = [ROUNDING]
+                so_far += error / max(float(v.sum()), TINY)
                 done = stop
             for _ in range(min(stop - done, MAX_LOOP)):
                 v = v - D * v + u * (v.sum(1) + noise)[:, None]
                 done += 1
                 if v.sum() > ceiling:
-                    return _curve(risks, steps, caveats)
+                    return _curve(risks, rounding, steps)
             if done < stop:
                 raise SettingError(
                     f"method=predict can't follow the unstable step {lr:g} this far. Lower algo.lr or n."
                 )
             risks[stop] = v.sum(1)
-    if v.sum() < UNDERFLOW * spectrum.signal:
-        caveats = [ROUNDING]
-    return _curve(risks, steps, caveats)
+            rounding[stop] = np.inf if v.sum() < UNDERFLOW * spectrum.signal else so_far
+    return _curve(risks, rounding, steps)
 
 
-def _curve(risks: dict[int, Array], steps: Sequence[int], caveats: list[Caveat]) -> Prediction:
+def _curve(risks: dict[int, Array], rounding: dict[int, float], steps: Sequence[int]) -> Prediction:
     diverged = risks[0] + np.inf
     found = np.maximum([risks.get(step, diverged) for step in steps], 0).T
-    return Prediction.of_targets(found, {caveat: np.ones(len(steps), dtype=bool) for caveat in caveats})
+    error = np.array([rounding.get(step, 0) for step in steps])
+    return Prediction.of_targets(found, {ROUNDING: np.where(ERROR_MARGIN * error > 1, error, 0)})

@@ -7,24 +7,25 @@ from functools import partial
 import numpy as np
 
 from torchlin.caveats import Caveat, Kind
-from torchlin.forms.batches import ORDERS, replacement
+from torchlin.forms.batches import ORDERS, fixed, replacement
+from torchlin.forms.filters import Flow
+from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
 from torchlin.modes import KURTOSIS
 from torchlin.predict.expectation import TINY, Prediction
 from torchlin.predict.filters import rational
 from torchlin.predict.sgd import cells, epoch_cells, one_pass_by_cells
 from torchlin.predict.sgd.mean_field import MeanField, Unstable
-from torchlin.predict.sgd.stability import is_erratic
+from torchlin.predict.sgd.stability import is_erratic, step_variance
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings import SettingError
 
 MAX_EPOCHS = 256  # Each epoch needs a cell of its own, and the work grows as cells³.
 _MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.
 _MAX_WORK = 5e9  # Of cells³ × bands, beyond the two levels that are needed. It is a few seconds.
-PRECISION = cells.Precision(still=0.01, moving=0.04, error="2%")
+PRECISION = cells.Precision(still=0.01, moving=0.03)
 _FINEST_BANDS = 2  # The bands are refined only up to this level.
 _LEAST_BANDS = 16  # In those two limits, fewer bands count as this many.
-_MAX_EXCESS = 0.04  # _LARGE_STEP is given if the estimated excess is more of the risk than this.
 _RATE_RATIO = 1.1  # Between two breaks of the schedule the step size varies by at most this factor,
 _NEGLIGIBLE_MOVE = 0.01  # unless λ₁ times the sum of the steps there is less than this.
 
@@ -33,15 +34,23 @@ _ROUGH_TOLERANCE = 0.05
 _SECOND_LEVEL_TOLERANCE = 0.01
 _MAX_DISAGREEMENT = 0.15  # It doesn't trust a risk that changes by more than this from level 0 to level 1.
 
-_LARGE_STEP = Caveat(
+# The estimate of the mean field's own error. docs/prediction_sgd.md compares it with simulations.
+ACCURACY = 0.03  # A smaller error is not stated.
+_SHIFT_MARGIN = 1.25  # Decaying steps have a larger term of order 1/n than gradient flow has.
+_RARE_ROWS = 300  # Times (Σh²/B)²/n. It reaches a tenth before rare samples take over the mean of a simulation.
+
+_FEW_ROWS = Caveat(
     Kind.APPROXIMATION,
-    "The prediction may be over 4% too high at {steps}: the step is large for the coordinates that hold the bias. "
-    "Lower algo.lr, or use method=exact.",
+    "At this n, the risk of several epochs turns on how the sample's eigenvalues fluctuate. Use method=exact, or a "
+    "larger n.",
+)
+_LARGE_STEP = Caveat(
+    Kind.APPROXIMATION, "The step is large for a prediction of several epochs. Lower algo.lr, or use method=exact."
 )
 _ERRATIC = Caveat(
     Kind.HEAVY_TAIL,
-    "The step is unstable in mean square, so rare samples carry the expected risk. The prediction can't follow them "
-    "through several epochs, at {steps}. Lower algo.lr.",
+    "The step is unstable in mean square, so rare samples carry the expected risk, and the prediction can't follow "
+    "them through several epochs. Lower algo.lr.",
 )
 
 
@@ -80,32 +89,72 @@ def _excess_bias(form: Visits, spectrum: Spectrum, times: Array, risk: Array, pe
     return bias @ lam * peak / (2 * form.batches.size)
 
 
-def _beyond_mean_field(
-    form: Visits, spectrum: Spectrum, steps: Sequence[int], risk: Array, peak: float
-) -> dict[Caveat, np.ndarray]:
-    """Return the caveats for errors that come with the rows that are met again, and that no finer cells remove.
+def _error_of_few_rows(form: Visits, spectrum: Spectrum, times: Array, found: Prediction) -> Array:
+    """Estimate the term of order 1/n, relative to the risk, by that of gradient flow at the same `times`.
 
-    The mean field lacks a filter's term of order 1/n, overstates the bias at a large step, and misses rare samples.
+    A bias that has fallen by the factor e^L has at most the term of a single coordinate, which is e^(L²/n) − 1 of it.
+    That limit also serves where the flow's bias is lost in rounding.
     """
+    n, risk = form.batches.n, np.maximum(found.risk, TINY)
+    if n > rational.LARGE_N:
+        return np.zeros(len(times))
+    flow = rational._over_time(Flow(np.inf), spectrum, spectrum.bands(), n, times)
+    fallen = np.log(max(spectrum.signal, TINY)) - np.log(np.maximum(found.bias, TINY))
+    with np.errstate(all="ignore"):
+        of_bias = abs(flow.bias_shift) / np.minimum(abs(flow.bias - flow.bias_shift), found.bias)
+        of_bias = np.fmin(of_bias, np.expm1(np.minimum(fallen**2 / n, 1 / ACCURACY)))
+    of_variance = abs(flow.variance_shift) / np.maximum(flow.variance, TINY)
+    shift = (of_bias * found.bias + of_variance * found.variance) / risk
+    return np.maximum(_SHIFT_MARGIN * shift, 1 / flow.freedom)
+
+
+def _error_of_noisy_steps(form: Visits, spectrum: Spectrum, breaks: list[int], steps: Sequence[int]) -> Array:
+    """Estimate the relative error that comes from the variance of a step's effect between batches.
+
+    A long row multiplies the error each time that it is met, so rare samples add to the expected risk. In a fixed
+    order, a row also keeps its neighbours, and so their effect on its weight in an average doesn't cancel.
+    """
+    rates = form.mean_rates(breaks)
+    variance = step_variance(form, spectrum, rates.max())
+    error = np.full(len(steps), _RARE_ROWS * variance**2 / form.batches.n)
+    if form.batches.order is fixed and form.average_after is not None:
+        typical = np.average((rates / max(rates.max(), TINY)) ** 2, weights=lengths(breaks)) ** 0.5
+        error[[step > form.average_after for step in steps]] += variance * typical
+    return error
+
+
+def _beyond_mean_field(
+    form: Visits, spectrum: Spectrum, breaks: list[int], steps: Sequence[int], found: Prediction
+) -> dict[Caveat, np.ndarray]:
+    """Estimate the errors that come with the rows that are met again, and that no finer cells remove.
+
+    Their sum is put down to the larger cause.
+    """
+    peak, again = form.mean_rates(breaks).max(), _share_met_again(form, steps)
     times = np.maximum(form.step_sums(steps), TINY)
-    again = _share_met_again(form, steps)
-    is_too_high = _excess_bias(form, spectrum, times, risk, peak) > _MAX_EXCESS * risk
-    doubts = rational.doubts_of_flow(spectrum, form.batches.n, times, risk, again)
-    doubts[_LARGE_STEP] = (again > 0) & is_too_high
-    doubts[_ERRATIC] = (again > 0) & is_erratic(form, spectrum, peak)
-    return doubts
+    if form.average_after is not None:  # An average is like the iterate in the middle of its steps.
+        times = (times + np.minimum(times, form.step_sums([form.average_after]))) / 2
+    few_rows = again * _error_of_few_rows(form, spectrum, times, found)
+    too_high = _excess_bias(form, spectrum, times, found.risk, peak) / np.maximum(found.risk, TINY)
+    large_step = np.where(again > 0, too_high, 0) + again * _error_of_noisy_steps(form, spectrum, breaks, steps)
+    erratic = (again > 0) & is_erratic(form, spectrum, peak)
+    error = np.where(erratic | (few_rows + large_step <= ACCURACY), 0, few_rows + large_step)
+    return {
+        _FEW_ROWS: np.where(few_rows > large_step, error, 0),
+        _LARGE_STEP: np.where(few_rows > large_step, 0, error),
+        _ERRATIC: np.where(erratic, np.inf, 0),
+    }
 
 
-def _breaks(form: Visits, spectrum: Spectrum) -> tuple[list[int], float]:
-    """Return the steps between which the step size is nearly constant, and the largest step size."""
+def _breaks(form: Visits, spectrum: Spectrum) -> list[int]:
+    """Return the steps between which the step size is nearly constant."""
     top = float(spectrum.eigenvalue(1))
     breaks = form.breaks(_RATE_RATIO, _NEGLIGIBLE_MOVE / top)
-    peak = form.mean_rates(breaks).max()
-    if peak * top >= 1:
+    if form.mean_rates(breaks).max() * top >= 1:
         raise SettingError(
             f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
         )
-    return breaks, peak
+    return breaks
 
 
 def _at_level(
@@ -136,7 +185,7 @@ def _at_level(
 
 def roughly(form: Visits, spectrum: Spectrum) -> Array | None:
     """Return each target's last risk at the coarsest level, or None if even that costs too much."""
-    breaks, _ = _breaks(form, spectrum)
+    breaks = _breaks(form, spectrum)
     return _at_level(
         form, spectrum, breaks, [form.last_step], 0, cells.coarse_bands(form, spectrum, 0), _ROUGH_TOLERANCE
     )
@@ -147,19 +196,19 @@ def at_second_level(form: Visits, spectrum: Spectrum, rough: float | None) -> fl
 
     `rough` is the risk at level 0, if that is known.
     """
-    breaks, peak = _breaks(form, spectrum)
+    breaks = _breaks(form, spectrum)
     steps = [form.last_step]
     risks = _at_level(form, spectrum, breaks, steps, 1, cells.coarse_bands(form, spectrum, 1), _SECOND_LEVEL_TOLERANCE)
     if risks is None or not np.isfinite(risks).all():
         return np.nan
     if rough and abs(risks.sum() / rough - 1) > _MAX_DISAGREEMENT:
         return np.nan
-    doubts = _beyond_mean_field(form, spectrum, steps, risks.sum(0), peak)
+    doubts = _beyond_mean_field(form, spectrum, breaks, steps, Prediction.of_targets(risks, {}))
     return np.nan if any(doubts.values()) else float(risks.sum())
 
 
 def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
-    breaks, peak = _breaks(form, spectrum)
+    breaks = _breaks(form, spectrum)
 
     def bands_at(level: int) -> Bands:
         return cells.coarse_bands(form, spectrum, min(level, _FINEST_BANDS))
@@ -168,7 +217,7 @@ def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Pr
     reference = cells.reference_bands(form, spectrum) if spectrum.is_flat else bands_at(0)
     at_level = cells.with_merging_undone(partial(_at_level, form, spectrum, breaks, steps), bands_at, reference)
     found = cells.refined(form, spectrum, at_level, PRECISION)
-    found.doubts.update(_beyond_mean_field(form, spectrum, steps, found.risk, peak))
+    found.doubts.update(_beyond_mean_field(form, spectrum, breaks, steps, found))
     return found
 
 

@@ -34,13 +34,15 @@ def is_stable(form: Visits, h: Array, multiplicity: Array, kurtosis: float) -> b
     return bool(margin.min() > 0 and (multiplicity * a / margin).sum() < 1)
 
 
-def varies_by_sample(form: Visits, spectrum: Spectrum, lr: float) -> bool:
-    """Whether the step acts through so few coordinates that its effect differs much between samples.
+def step_variance(form: Visits, spectrum: Spectrum, lr: float) -> float:
+    """How much a step's effect varies between batches: Σ h²/B, where momentum lengthens h by 1/(1 − momentum)."""
+    lam, m, _ = spectrum.all_bands
+    return float(m @ (lr * lam / (1 - form.momentum)) ** 2 / form.batches.size)
 
-    A step's effect varies between batches like Σ h²/B, and momentum lengthens it by 1/(1 − momentum).
-    """
-    lam, m, _ = spectrum.bands()
-    return bool(m @ (lr * lam / (1 - form.momentum)) ** 2 > _MUCH * form.batches.size)
+
+def varies_by_sample(form: Visits, spectrum: Spectrum, lr: float) -> bool:
+    """Whether the step acts through so few coordinates that its effect differs much between samples."""
+    return step_variance(form, spectrum, lr) > _MUCH
 
 
 def is_erratic(form: Visits, spectrum: Spectrum, lr: float, kurtosis: float = 3) -> bool:
