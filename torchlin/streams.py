@@ -20,6 +20,7 @@ class Stream(IntEnum):
     OPTIMIZER = 4
     ROWS = 5
     SKETCH = 6
+    TEST = 7
 
 
 def generator(seed: int, trial: int, stream: Stream, *address: int) -> np.random.Generator:

@@ -93,6 +93,8 @@ def test_rs_row_names_with_a_missing_value_and_a_category_named_average(tmp_path
         (CARS, KEYS | {"drop": ["name", "target"]}, "target is in two of"),
         (CARS, {"drop": ["name", "fuel", "power"]}, "no column is left"),
         (CARS, KEYS | {"missing": "fill"}, "problem.missing=fill is unknown"),
+        (CARS, KEYS | {"keep": ["name"]}, "name is in two of"),
+        (CARS, KEYS | {"keep": ["pwer"]}, "problem.keep lists pwer.*Did you mean power"),
         (CARS, {"drop": None}, "Give a list of columns"),
         (CARS + "kl,gas,inf,1", KEYS, "power is infinite in row 8"),
         ("a,target\n?,1\n2,?", {"missing": "drop"}, "every row has a missing value"),
@@ -118,15 +120,51 @@ def test_pandas_header_as_a_row_is_warned_of(tmp_path):
     assert "problem.header=true" in warning
 
 
-def test_summaries_list_every_column_and_warn_once_of_a_row_counter(cli):
-    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((12, 9)), columns=[*"abcdefgh", "target"])
-    frame.insert(0, "Serial No.", range(1, 13))
-    problem = Data(X=frame)
-    with pytest.warns(UserWarning, match="counts the rows"):
-        run = torchlin.run(Ridge(), problem, n=20, trials=2, method="exact")
+def test_a_row_number_that_leaks_the_label_is_refused_until_it_is_dropped_or_kept(cli):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((200, 4)), columns=[*"abc", "target"]).sort_values("target")
+    frame.insert(0, "Serial No.", range(1, 201))
     Path("d.csv").write_text(frame.to_csv(index=False))
-    study = cli("problem=data problem.path=d.csv n=20 trials=2 study=compare study.algos=[ols]").result
-    for summary in run.summary, study.summary:
-        assert [name.lower() for name in summary["problem"]["columns"]] == ["serial no.", *"abcdefgh"]
-        assert sum("counts the rows" in text and "problem.drop" in text for text in summary["warnings"]) == 1
-    assert not Data(X=frame, drop=["serial no."]).at(1).warnings
+    keys = "problem=data problem.path=d.csv n=20 trials=2 study=compare study.algos=[ols]"
+    refused = cli(keys)
+    assert refused.code and "problem.drop=['serial no.']" in refused.err and "problem.keep" in refused.err
+    kept = cli(keys, ["problem.keep=['Serial No.']"]).result.summary
+    assert kept["problem"]["columns"] == ["serial no.", *"abc"] and not kept["warnings"]
+    dropped = Data(X=frame, drop=["serial no."])
+    assert torchlin.run(Ridge(), dropped, n=20, trials=2, method="exact").summary["problem"]["columns"] == [*"abc"]
+    x, y = np.column_stack([np.ones(200), frame[[*"abc"]]]), frame["target"]
+    assert dropped.at(1).noise_var == pytest.approx(np.linalg.lstsq(x, y)[1][0] / 200)
+
+
+SHUFFLED = [907, 12, 4410, 58, 3, 771]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_refused"),
+    [
+        *((name, SHUFFLED, True) for name in ("id", "PassengerId", "user_id", "ID number", "Row", "index", "case no")),
+        *((name, SHUFFLED, False) for name in ("price", "paid", "amino acid", "number of rooms", "width", "noise")),
+        ("year", [1990, 1991, 1995, 2003, 2004, 2020], True),
+        ("rank", [9.0, 8.0, 6.0, 3.0, 1.0, 0.0], True),
+        ("year", [1990, 1991, 1991, 2003, 2004, 2020], False),
+        ("id", [1, 2, 3, 1, 5, 6], False),
+        ("time", [0.5, 1, 2, 3, 4, 5], False),
+        ("size", [1, 2, 4], False),
+    ],
+)
+@pytest.mark.parametrize("copies", [1, 2])
+def test_what_looks_like_a_row_number(name, values, is_refused, copies):
+    frame = pd.concat([pd.DataFrame({name: values, "target": np.sin(range(len(values)))})] * copies)
+    assert Data(X=frame, keep=[name]).at(1).columns == [name]
+    if is_refused:
+        with pytest.raises(SettingError, match="whole numbers that all differ"):
+            Data(X=frame).at(1)
+    else:
+        assert Data(X=frame).at(1).columns == [name]
+
+
+def test_a_row_number_in_an_array_is_kept_by_its_place():
+    X, y = np.column_stack([np.cos(range(30)), range(30)]), np.sin(range(30))
+    with pytest.raises(SettingError, match=r"problem\.keep=\['1'\]"):
+        Data(X=X, y=y).at(1)
+    assert Data(X=X, y=y, keep=[-1]).at(1).d == 2

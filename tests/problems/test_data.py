@@ -12,7 +12,7 @@ from sklearn import datasets, kernel_ridge, linear_model, preprocessing
 import torchlin
 from torchlin import SettingError, streams
 from torchlin.algorithms import GD, MultiEpochSGD, Ridge, TailSGD, Torch
-from torchlin.problems import Data
+from torchlin.problems import Data, Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PIXELS, DIGIT = datasets.load_digits(return_X_y=True)
@@ -38,7 +38,7 @@ def test_ridge_is_scikit_learns_on_the_same_rows(method, n):
 def test_kernel_ridge_is_scikit_learns_on_the_same_rows():
     pixels, y, drawn = PIXELS[:400] / 16, PARITY[:400], rows(100, 400)
     fit = kernel_ridge.KernelRidge(alpha=100 * 1e-4, kernel="rbf", gamma=0.1).fit(pixels[drawn], y[drawn])
-    problem = Data(X=pixels, y=y, kernel="rbf", gamma=0.1, standardize=False)
+    problem = Data(X=pixels, y=y, kernel="rbf", gamma=0.1, standardize=False, test=0)
     found = torchlin.run(Ridge(penalty=1e-4), problem, n=100, trials=1, method="exact").summary["risk"]["final"]
     assert found == approx(np.mean((fit.predict(pixels) - y) ** 2), rel=1e-8)
 
@@ -74,13 +74,20 @@ def test_gaussian_rows_have_their_twins_risk_and_digits_do_not():
     assert ratios[0] == approx(1, abs=0.07) and ratios[1] > 2
 
 
-def test_a_run_shows_the_twin_and_says_what_it_is(cli):
-    pd.DataFrame(PIXELS[:300]).assign(target=PARITY[:300]).to_csv("digits.csv")
+def test_a_run_shows_the_twin_and_a_prediction_is_refused(cli):
+    pd.DataFrame(PIXELS[:700]).assign(target=PARITY[:700]).to_csv("digits.csv")
     keys = "problem=data problem.path=digits.csv n=200 algo.steps=50"
-    real, twin = cli(keys), cli(keys, "method=predict")
-    curves = real.result.curves.dropna(subset="gaussian_twin").merge(twin.result.curves, on="step")
+    real, x, y = cli(keys), preprocessing.scale(PIXELS[:700]), PARITY[:700] - PARITY[:700].mean()
+    lam, V = np.linalg.eigh(x.T @ x / 700)
+    w, lam = np.linalg.lstsq(x, y)[0], np.where(lam > 1e-9, lam, 0)
+    table = Table(lam, lam * (w @ V) ** 2, noise_var=np.mean((x @ w - y) ** 2))
+    twin = torchlin.run(GD(steps=50), table, n=200, method="predict")
+    curves = real.result.curves.dropna(subset="gaussian_twin").merge(twin.curves, on="step")
     assert len(curves) > 15 and curves["gaussian_twin"].tolist() == approx(curves["excess_risk_y"].tolist())
-    assert "Gaussian twin" in twin.err and "the index column" in real.out and "the constant columns 0, " in real.out
+    assert "the index column" in real.out and "the constant columns 0, " in real.out
+    for words in keys, "problem=data problem.path=digits.csv study=rates":
+        refused = cli(words, "method=predict")
+        assert refused.code and "Use method=exact" in refused.err and not refused.folder.exists()
     assert all("aren't known to hold" in bound["reason"] for bound in real.result.summary["bounds"].values())
     assert "Gaussian twin, predicted" in [text.get_text() for text in real.result.figure().legends[0].get_texts()]
 
@@ -172,7 +179,7 @@ def test_truth_values_beside_an_empty_row(tmp_path):
 
 def test_a_kernel_says_what_rounding_takes_from_it():
     x, y = np.random.default_rng(0).standard_normal((2, 300, 1))
-    found = Data(X=x, y=y, kernel="rbf").at(1)
+    found = Data(X=x, y=y, kernel="rbf", test=0).at(1)
     assert found.d < 50 and f"all but {found.X.shape[1]} eigenvalues" in found.origin
     assert f"less {np.mean((found.X @ found.w_star - found.y) ** 2):.6g}" in found.origin
 
@@ -197,7 +204,7 @@ def test_arrays_frames_and_npz_agree_and_stay_untouched(tmp_path):
     ("keys", "cause"),
     [
         (
-            {"X": np.zeros((20_001, 1)) + np.arange(20_001)[:, None], "y": np.ones(20_001), "kernel": "rbf"},
+            {"X": 0.5 + np.arange(20_001)[:, None], "y": np.ones(20_001), "kernel": "rbf"},
             "the limit is 20,000",
         ),
         ({"X": np.broadcast_to(1.0, (10**6, 10**3)), "y": 0}, "the limit is 4e"),

@@ -1,6 +1,8 @@
 """study.select: each trial chooses its setting from its own rows."""
 
+from collections import Counter
 from functools import partial
+from itertools import product
 
 import literal
 import numpy as np
@@ -13,8 +15,10 @@ import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, SGD, Torch
 from torchlin.data import draw
-from torchlin.problems import Data, PowerLaw
+from torchlin.forms.filters import Tikhonov
+from torchlin.problems import Data, Exponential, Isotropic, PowerLaw
 from torchlin.sampling.exact import filters
+from torchlin.sampling.fits import OfFilters
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -156,12 +160,100 @@ def test_an_unmet_discrepancy_is_warned_of():
     assert any("no setting brought the training error" in text for text in study.summary["warnings"])
 
 
-def test_a_kernel_that_fits_the_scored_rows_is_warned_of():
-    x, y = np.split(np.random.default_rng(0).standard_normal((300, 11)), [10], axis=1)
+def folds_by_hand(rows):
+    """The rows' folds. Each distinct row joins the smallest fold, the most copied first."""
+    folds, counts = np.full(len(rows), -1), Counter(rows)
+    for row in sorted(counts, key=lambda row: -counts[row]):
+        folds[[each == row for each in rows]] = np.argmin([np.sum(folds == fold) for fold in range(5)])
+    return folds
 
-    def warns(n, penalty):
-        algo = torchlin.algorithms.Ridge(penalty=penalty)
-        result = torchlin.run(algo, Data(X=x, y=y, kernel="rbf"), n=n, trials=2, method="exact")
-        return any("include those that were drawn" in text for text in result.summary["warnings"])
 
-    assert [warns(1000, 1e-6), warns(1000, 1), warns(10, 1e-6)] == [True, False, False]
+def with_copies_by_hand(rule, fit, values, X, y, rows):
+    """The chosen value and its estimate, where equal entries of `rows` mark copies."""
+
+    def error(value, left_out):
+        return np.mean((X[left_out] @ fit(X[~left_out], y[~left_out], value) - y[left_out]) ** 2)
+
+    def gcv(value):
+        H = X @ np.transpose([fit(X, unit, value) for unit in np.eye(len(y))])
+        means = [y[[each == row for each in rows]].mean() for row in rows]
+        return np.mean((means - H @ y) ** 2) / (1 - np.trace(H) / len(set(rows))) ** 2
+
+    folds = folds_by_hand(rows)
+    if rule == "holdout":
+        value = min(values, key=lambda value: error(value, folds == 4))
+        return value, fit(X[folds != 4], y[folds != 4], value)
+    value = min(values, key=gcv if rule == "gcv" else lambda value: sum(error(value, folds == k) for k in range(5)))
+    return value, fit(X, y, value)
+
+
+@pytest.mark.parametrize(("distinct", "d", "test"), [(9, 3, 0), (40, 50, 0), (40, 8, 0.2)])
+@pytest.mark.parametrize(
+    ("rule", "name"), [*product(("holdout", "cv"), ("ridge", "sgd")), ("cv", "trained gd"), ("gcv", "ridge")]
+)
+def test_copies_of_a_row_are_one_weighted_row_in_one_fold(rule, name, distinct, d, test):
+    """The file has copies too, some with other labels. Those count as copies if they are set aside together."""
+    (algo, key, values, fit), rng = CASES[name], np.random.default_rng(0)
+    X = rng.standard_normal((distinct, d)) / d**0.5
+    y = 2 * X[:, 0] + rng.standard_normal(distinct) / 2
+    problem = Data(X=np.vstack([X, X[:5], X[3:8]]), y=[*y, *y[:5], *y[3:8] + 1], standardize=False, test=test)
+    keys = {"n": N, "trials": TRIALS, "tune_trials": 1, "grid": {"a": {key: values}}}
+    best = torchlin.compare({"a": algo}, problem, select=rule, **keys).summary["best"]["a"]
+    sample, chosen, weights = draw(problem.at(N), N, trials=range(TRIALS)), [], []
+    for X, y in zip(*(part.numpy() for part in sample.data.batch()), strict=True):
+        rows = list(map(tuple, X if test else np.column_stack([X, y])))
+        value, w = with_copies_by_hand(rule, fit, values, X, y, rows)
+        chosen, weights = [*chosen, value], [*weights, w]
+    assert [each[f"algo.{key}"] for each in best["choices"]] == chosen
+    assert best["risk"] == approx(sample.risk(torch.tensor(np.array(weights))).mean().item(), rel=1e-8)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_gcv_does_not_interpolate_pure_noise_for_its_copies(copies):
+    """Counted one by one, the copies make GCV choose the least penalty, which has a risk of about 3."""
+    X, y = np.split(np.tile(np.random.default_rng(0).standard_normal((1000, 101)), (copies, 1)), [100], axis=1)
+    problem = Data(X=X, y=y, test=0)
+    best = torchlin.compare(["ridge"], problem, n=80, tune_trials=2, select="gcv").summary["best"]["ridge"]
+    of_zero = np.mean((X @ np.linalg.lstsq(X, y - y.mean())[0]) ** 2)
+    assert of_zero == approx(0.1, abs=0.02) and best["risk"] == approx(of_zero, rel=0.2)
+
+
+def test_a_categorical_column_leaves_gcv_its_literal_choice():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal((400, 5)), rng.integers(3, size=400)])
+    problem = Data(X=X, y=X[:, :5].sum(1) + rng.standard_normal(400), categorical=[5])
+    keys = {"n": 100, "trials": TRIALS, "tune_trials": 1, "grid": {"ridge": {"penalty": PENALTIES[::2]}}}
+    best = torchlin.compare(["ridge"], problem, select="gcv", **keys).summary["best"]["ridge"]
+    samples = zip(
+        *(part.numpy() for part in draw(problem.at(100), 100, trials=range(TRIALS)).data.batch()), strict=True
+    )
+    chosen = [with_copies_by_hand("gcv", ridge, PENALTIES[::2], X, y, list(y))[0] for X, y in samples]
+    assert [each["algo.penalty"] for each in best["choices"]] == chosen and best["risk"] < 0.12
+
+
+def test_training_errors_are_right_beside_eigenvalues_that_the_gram_matrix_does_not_resolve():
+    """The discrepancy principle reads them too."""
+    sample = draw(Exponential(d=60).at(100), 100, trials=range(2))
+    found = OfFilters([Tikhonov(0.01)], sample).training_errors()[0]
+    trials = zip(*(part.numpy() for part in sample.data.batch()), strict=True)
+    assert found == approx([np.mean((X @ ridge(X, y, 0.01) - y) ** 2) for X, y in trials], rel=1e-9)
+
+
+def test_too_few_distinct_rows_for_the_folds_are_refused():
+    problem = Data(X=[[0.5], [1.5], [0.25], [2.5]], y=[1, 2, 0, 5], test=0)
+    with pytest.raises(SettingError, match="one trial has only 4"):
+        torchlin.compare(["ridge"], problem, n=50, trials=2, select="cv")
+
+
+@pytest.mark.parametrize("rule", ["cv", "holdout", "gcv", "discrepancy"])
+def test_a_penalty_that_is_too_negative_for_some_rows_is_passed_over(rule):
+    problem, penalties = Isotropic(d=3, noise_var=0.5), [0.3, 0.0, -0.1, -0.5, -0.6, -5]
+    keys = {"n": N, "trials": TRIALS, "data": {"mode": "dense"}, "select": rule}
+    summary = torchlin.compare(["ridge"], problem, grid={"ridge": {"penalty": penalties}}, **keys).summary
+    chosen, every = [], np.arange(N)
+    fitted = {"cv": [every, *(each for each, _ in model_selection.KFold(5).split(every))], "holdout": [every[:26]]}
+    for X, y in zip(*(part.numpy() for part in draw(problem.at(N), N, trials=range(TRIALS)).data.batch()), strict=True):
+        least = min(np.linalg.eigvalsh(X[rows].T @ X[rows] / len(rows))[0] for rows in fitted.get(rule, [every]))
+        chosen.append(by_hand(rule, ridge, [penalty for penalty in penalties if penalty > -least], X, y)[0])
+    assert [each["algo.penalty"] for each in summary["best"]["ridge"]["choices"]] == chosen
+    assert any("ruled out some settings" in text for text in summary["warnings"])

@@ -1,20 +1,39 @@
 """Samples of a data set: its own rows, with their own labels, drawn with replacement."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchlin import streams
 from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
-from torchlin.data.scorer import Covariance, Diagonal, Factored, Scorer
-from torchlin.problems.population import Population
+from torchlin.data.scorer import Covariance, Diagonal, Factored, Lanes, Scorer
+from torchlin.problems.population import Population, Split, triangular_factor
 from torchlin.problems.spectrum import Array
 
 _CPU = torch.device("cpu")
 _TILE = 128  # The rows that are fetched at once, where they are streamed.
+
+
+@dataclass(frozen=True)
+class _TestError(Scorer):
+    """The mean squared error on each trial's test rows. The covariance and the target are still those of all rows."""
+
+    factor: Tensor  # F (lanes, columns + 1, height), with FFᵀ the second moment of the test rows [x, y].
+    test_rows: Callable[[int], tuple[Array, Array]]  # X and y of one lane.
+
+    def risk(self, w: Tensor, lanes: Lanes) -> Tensor:
+        X, y = self.factor[lanes, :-1], self.factor[lanes, -1]
+        fitted = w.detach() @ X if X.ndim == 2 else torch.einsum("...lc,lcr->...lr", w.detach(), X)
+        return fitted.sub_(y).square_().sum(-1)
+
+    def exported(self, lane: int) -> dict[str, Tensor]:
+        X, y = map(torch.from_numpy, self.test_rows(lane))
+        return super().exported(lane) | {"X_test": X, "y_test": y}
 
 
 @dataclass(frozen=True)
@@ -33,23 +52,42 @@ class RealRows:
         return self.population.X.shape[1]
 
     @property
+    def _test_height(self) -> int:
+        """More test rows than this have the second moment of so many."""
+        return min(self.population.most_test_rows, self.width + 1)
+
+    @property
     def lane_bytes(self) -> float:
-        return 8.0 * ((self.n if self.held else 2 * _TILE) + WEIGHT_COPIES) * (self.width + 2)
+        rows = (self.n if self.held else 2 * _TILE) + WEIGHT_COPIES + self._test_height
+        return 8.0 * (rows * (self.width + 2) + (len(self.population.y) if self._test_height else 0))
 
     @property
     def meaning(self) -> str:
-        return f"real rows with their own labels, drawn with replacement from {len(self.population.y):,}"
+        return f"real rows with their own labels, drawn with replacement; {self.population.scoring}"
 
-    def _rows(self, seed: int, trials: range, device: torch.device, start: int, stop: int) -> StoredRows:
-        X, y = self.population.X, self.population.y
-        rows = np.stack([streams.drawn_rows(seed, trial, start, stop, len(y)) for trial in trials])
-        return StoredRows(torch.from_numpy(X[rows]).to(device), torch.from_numpy(y[rows]).to(device))
+    def _places(self, splits: Sequence[Split], seed: int, trials: range, start: int, stop: int) -> np.ndarray:
+        """Where the samples' rows start … stop − 1 are in the data set: (lanes, rows)."""
+        by_lane = zip(splits, trials, strict=True)
+        return np.stack([s.drawable[streams.drawn_rows(seed, t, start, stop, len(s.drawable))] for s, t in by_lane])
 
-    def _scorer(self, lanes: int, device: torch.device) -> Scorer:
-        population = self.population
+    def _rows(
+        self, seed: int, trials: range, device: torch.device, splits: Sequence[Split], start: int, stop: int
+    ) -> StoredRows:
+        places = self._places(splits, seed, trials, start, stop)
+        X, y = self.population.X[places], self.population.y[places]
+        X -= np.array([split.centre for split in splits])[:, None]
+        y -= np.array([split.mean_label for split in splits])[:, None]
+        return StoredRows(torch.from_numpy(X).to(device), torch.from_numpy(y).to(device))
 
-        def in_each_lane(values: Array) -> torch.Tensor:
+    def _scorer(self, splits: Sequence[Split], device: torch.device) -> Scorer:
+        population, lanes = self.population, len(splits)
+
+        def in_each_lane(values: Array) -> Tensor:
             return torch.tensor(values, device=device).expand(lanes, -1)
+
+        def test_rows(lane: int) -> tuple[Array, Array]:
+            split = splits[lane]
+            return population.X[split.test] - split.centre, population.y[split.test] - split.mean_label
 
         covariance: Covariance
         if population.root is None:  # A kernel's features are in ascending order.
@@ -58,10 +96,21 @@ class RealRows:
             root = torch.tensor(population.root, device=device)
             covariance = Factored(root, diagonal=in_each_lane((population.root**2).sum(1)))
         target = in_each_lane(population.w_star)
-        return Scorer(covariance, target, constant=target.new_zeros(lanes))
+        if not population.test_share:
+            return Scorer(covariance, target, target.new_zeros(lanes))
+        factor = np.zeros((lanes, self.width + 1, self._test_height))
+        for lane, (X, y) in enumerate(map(test_rows, range(lanes))):
+            rows = triangular_factor(X, y) if len(y) > self._test_height else np.column_stack([X, y]) / len(y) ** 0.5
+            factor[lane, :, : len(rows)] = rows.T
+        return _TestError(covariance, target, target.new_zeros(lanes), torch.from_numpy(factor).to(device), test_rows)
 
     def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
         device = with_index(device)
-        rows = partial(self._rows, seed, trials, device)
+        splits = self.population.splits([streams.generator(seed, trial, streams.Stream.TEST) for trial in trials])
+        rows = partial(self._rows, seed, trials, device, splits)
         data: Data = rows(0, self.n) if self.held else StreamedRows(rows, self.n, _TILE)
-        return Sample(data, data, self.n, seed, trials, None, self._scorer(len(trials), device), self.mode)
+
+        def copies() -> np.ndarray:
+            return self.population.distinct[self._places(splits, seed, trials, 0, self.n)]
+
+        return Sample(data, data, self.n, seed, trials, None, self._scorer(splits, device), self.mode, copies)

@@ -96,10 +96,12 @@ class Sample:
     noise_var: float | None  # It is None if each row has a fixed label, so that there is no noise to integrate out.
     scorer: Scorer
     mode: str = "dense"
+    # For real rows: numbers (lanes, n) that are equal where two rows are copies of each other.
+    copies: Callable[[], np.ndarray] | None = None
     cache: dict[str, Any] = field(default_factory=dict)  # Factorisations, shared by all algorithms.
 
     def risk(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
-        """The excess risk ‖w − w*‖²_Σ of weights (…, lanes, columns), or of one lane's (…, columns)."""
+        """The risk of weights (…, lanes, columns), or of one lane's (…, columns): ‖w − w*‖²_Σ, or a test error."""
         return self.scorer.risk(w, lane)
 
     def risk_columns(self, bias: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:

@@ -94,3 +94,7 @@ class Scorer:
         error = w.detach() - self.target[lanes]
         # A folded sample's constant is a difference, which rounding can make negative.
         return self.covariance.squared_norm(error, lanes).add_(self.constant[lanes]).clamp_(min=0)
+
+    def exported(self, lane: int) -> dict[str, Tensor]:
+        """What export=true writes of it, besides the target and the diagonal of Σ."""
+        return self.covariance.exported(lane)

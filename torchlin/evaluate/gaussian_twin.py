@@ -9,10 +9,14 @@ import numpy as np
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.job import Job
+from torchlin.problems.population import Population
 from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError
 
 _POINTS = 40  # Of the twin's curve at geometric intervals. A third as many lie at even ones.
+_NOT_COMPARABLE = (
+    "It is left out, since it is fitted to all rows, and its excess risk is not comparable with a test error."
+)
 
 
 def _rows_to_predict(steps: Sequence[int], points: int) -> dict[int, int]:
@@ -25,7 +29,11 @@ def _rows_to_predict(steps: Sequence[int], points: int) -> dict[int, int]:
 
 def twin_of(job: Job, curve: Curve) -> tuple[Array, dict[str, Any]]:
     """The twin's risk at some of the curve's steps and NaN at the others, and its part of the summary."""
-    risks, spec = np.full(len(curve.steps), np.nan), replace(job.spec, method="predict", export=False)
+    risks, population = np.full(len(curve.steps), np.nan), job.spec.spectrum
+    assert isinstance(population, Population)
+    if population.test_share:
+        return risks, {"final": None, "ratio": None, "warnings": [_NOT_COMPARABLE]}
+    spec = replace(job.spec, problem=population.twin, method="predict", export=False)
     try:
         predicted = Job(spec, job.algo)
         predictor = Predictor(spec, [predicted])
@@ -35,6 +43,6 @@ def twin_of(job: Job, curve: Curve) -> tuple[Array, dict[str, Any]]:
         found = predictor.curve(predicted, list(rows))
     except SettingError as refusal:
         return risks, {"final": None, "ratio": None, "warnings": [f"It can't be predicted. {refusal}"]}
-    risks[list(rows.values())] = found.risk
-    ratio = curve.risk[-1] / risks[-1] if risks[-1] > 0 else None
+    risks[list(rows.values())] = found.reported(found.risk)
+    ratio = curve.reported(curve.risk)[-1] / risks[-1] if risks[-1] > 0 else None
     return risks, {"final": risks[-1], "ratio": ratio, "warnings": [caveat.text for caveat in found.caveats]}

@@ -63,6 +63,11 @@ class Spec(Keys):
             raise SettingError(
                 "features needs a Gaussian problem, and a data set is none. Leave it out, or use a kernel."
             )
+        if self.method == "predict" and isinstance(spectrum, Population):
+            raise SettingError(
+                "method=predict is for Gaussian rows, and a data set's can have several times their risk. Use "
+                "method=exact. With problem.test=0, that also shows the prediction for the data's Gaussian twin."
+            )
         return spectrum
 
     @cached_property
@@ -76,7 +81,7 @@ class Spec(Keys):
 
     @property
     def predicts_twin(self) -> bool:
-        """Whether a prediction is of a data set's Gaussian twin, and so says little of the samples."""
+        """Whether the problem is a data set. The formulas for Gaussian rows then hold only for its Gaussian twin."""
         return isinstance(self.spectrum, Population)
 
     def target(self, adapts: bool = False) -> Target:

@@ -20,6 +20,7 @@ class Keys(NamedTuple):
 
     target: str
     drop: Sequence[str]
+    keep: Sequence[str]
     categorical: Sequence[str]
     missing: str
     header: bool

@@ -14,13 +14,18 @@ import numpy as np
 from torchlin import memory
 from torchlin.problems import data_files, frames
 from torchlin.problems.columns import Keys
+from torchlin.problems.copies import distinct_rows, first_rows
 from torchlin.problems.population import Fit, Population, linear_fit, rbf_fit
+from torchlin.problems.precision import rounding_errors
+from torchlin.problems.row_numbers import refuse_row_numbers
 from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError, choice, flag, real, settle
 
 MAX_RANK = 20_000  # Of the rows with a kernel; without one, of the fewer of rows and columns.
 _CONSTANT = 1e-14  # A column whose range is within this share of its size is constant up to rounding.
+_AUTO_TEST = 0.2  # The customary share of a test set.
+_ROWS_PER_COLUMN = 10  # With no more, least squares fits a tenth of the noise in the labels that it is scored on.
 _BYTES = {"rbf": 26, "linear": 80}  # That a decomposition takes, for each entry of a square matrix of the rank.
 FEATURE_RANGE = 1e-30, 1e30  # Of the largest entry of X, since λ₁ must be from 1e-60 to 1e60.
 LABEL_RANGE = 1e-100, 1e50  # Of the largest label, since an energy must be at most 1e100, and not underflow.
@@ -49,8 +54,13 @@ class Data:
     kernel is exp(−γ‖x − x′‖²), where γ is by default 1 over the number of columns.
 
     The columns in `drop` are left out, and each one in `categorical` becomes one indicator for each of its values.
-    With `missing="drop"`, the rows that have a missing value are left out. With `header=False`, and in an array, the
-    columns are named 0, 1, …, and -1 is the last.
+    A column that looks like a row number is refused, unless it is in `drop` or in `keep`. With `missing="drop"`, the
+    rows that have a missing value are left out. With `header=False`, and in an array, the columns are named 0, 1, …,
+    and -1 is the last.
+
+    `test` is the share of the distinct rows that each trial sets aside. It never draws them, and its risk is the mean
+    squared error on them. With 0, the risk is the excess risk over all rows. "auto" is a fifth with a kernel, or with
+    at least a tenth as many columns as distinct rows, and is 0 otherwise.
     """
 
     path: str | Path | None = None
@@ -58,21 +68,25 @@ class Data:
     y: Any = field(default=None, repr=False)
     target: str | int = "target"
     drop: Sequence[str | int] = ()
+    keep: Sequence[str | int] = ()
     categorical: Sequence[str | int] = ()
     missing: str = "refuse"
     header: bool = True
     standardize: bool = True
+    test: float | str = "auto"
     kernel: str = "linear"
     gamma: float | None = None
 
     def __post_init__(self) -> None:
         if (self.path is None) == (self.X is None) or (self.path is not None and self.y is not None):
             raise SettingError("The data come from problem.path, or else from X and y. Give one of the two.")
-        for key in "drop", "categorical":
+        for key in "drop", "keep", "categorical":
             settle(self, **{key: _column_names(f"problem.{key}", getattr(self, key))})
         choice("problem.missing", self.missing, ("refuse", "drop"))
         flag("problem.header", self.header)
         flag("problem.standardize", self.standardize)
+        if self.test != "auto" and not (isinstance(self.test, Real) and self.test is not False and 0 <= self.test < 1):
+            raise SettingError(f"problem.test={self.test} is not allowed. Give auto, or a share from 0 to below 1.")
         if choice("problem.kernel", self.kernel, ("linear", "rbf")) == "linear" and self.gamma is not None:
             raise SettingError("problem.gamma would be ignored. Add problem.kernel=rbf.")
         real("problem.gamma", 1 if self.gamma is None else self.gamma, strict=True)
@@ -82,8 +96,8 @@ class Data:
 
     @cached_property
     def _population(self) -> Population:
-        drop, categorical = list(map(str, self.drop)), list(map(str, self.categorical))
-        keys = Keys(str(self.target), drop, categorical, self.missing, self.header)
+        drop, keep, categorical = (list(map(str, names)) for names in (self.drop, self.keep, self.categorical))
+        keys = Keys(str(self.target), drop, keep, categorical, self.missing, self.header)
         try:
             if self.path is None:
                 return self._of(frames.from_arrays(self.X, self.y, keys))
@@ -92,42 +106,80 @@ class Data:
             source = "The data set" if self.path is None else f"problem.path={self.path}"
             raise SettingError(f"{source}: {error}") from None
 
-    def _fit(self, X: Array, y: Array) -> Fit:
+    def _fit(self, X: Array, y: Array, errors: Array, by_features: np.ndarray) -> Fit:
         size = len(X) if self.kernel == "rbf" else min(X.shape)
         if size > MAX_RANK:
             what = "rows with a kernel" if self.kernel == "rbf" else "rows and as many columns"
             raise SettingError(f"it has {size:,} {what}, and the limit is {MAX_RANK:,}. Use fewer.")
         memory.require(_BYTES[self.kernel] * size**2, "Its eigenvalues' computation", "Use fewer rows.")
-        return rbf_fit(X, y, self.gamma or 1 / X.shape[1]) if self.kernel == "rbf" else linear_fit(X, y)
+        if self.kernel == "rbf":
+            return rbf_fit(X, y, self.gamma or 1 / X.shape[1], by_features)
+        return linear_fit(X, y, errors)
 
-    def _of(self, frame: frames.Frame) -> Population:
-        X, y, names, left_out = np.ascontiguousarray(frame.X), frame.y, frame.names, frame.left_out
-        warnings = frame.warnings
-        del frame  # X may be a copy of its rows, which are large.
-        checksum = zlib.crc32(X.data, zlib.crc32(y.tobytes()))
-        _require_in_range("label", y, LABEL_RANGE, "Rescale the labels.")
-        varies = np.ones(len(names), dtype=bool)
+    def _features(self, X: Array) -> tuple[Array, Array, np.ndarray]:
+        """X as the model sees it, its columns' rounding errors, and which of the given columns it has. X may change."""
+        errors, is_constant = rounding_errors(X)
+        varies = np.ones(X.shape[1], dtype=bool)
         if self.standardize:
             # By a power of two, which changes no digit, so that no square overflows or underflows.
-            np.ldexp(X, -np.frexp(np.maximum(X.max(0), -X.min(0)))[1], out=X)
-            varies = np.ptp(X, axis=0) > _CONSTANT * abs(X[0])
+            exponents = -np.frexp(np.maximum(X.max(0), -X.min(0)))[1]
+            X, errors = np.ldexp(X, exponents, out=X), np.ldexp(errors, exponents)
+            varies = (np.ptp(X, axis=0) > _CONSTANT * abs(X[0])) & ~is_constant
         elif self.kernel == "linear":
             _require_in_range("feature", X, FEATURE_RANGE, "Rescale the columns, or set problem.standardize=true.")
         if not varies.any() or not X.any():
             raise SettingError("every column is constant, so there is nothing to learn from.")
-        if self.standardize:
-            X, y = X if varies.all() else X.compress(varies, axis=1), y - y.mean()
+        if not self.standardize:
+            return X, errors, varies
+        X = X if varies.all() else X.compress(varies, axis=1)
+        for _ in range(2):  # A large mean has a rounding error, which would stay as a direction.
             X -= X.mean(0)
-            X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
-        fit = self._fit(X, y)
-        population = Population(fit, y, checksum, self._origin(fit, names, varies, left_out))
-        population.columns, population.warnings = list(compress(names, varies)), warnings
+        X /= (deviations := np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)))
+        return X, errors[varies] / deviations, varies
+
+    def _fits_single_rows(self, dimension: float, distinct: np.ndarray) -> bool:
+        return self.kernel == "rbf" or _ROWS_PER_COLUMN * dimension >= distinct.max() + 1
+
+    def _set_aside(self, columns: int, by_features: np.ndarray, with_labels: np.ndarray) -> int:
+        """How many of the rows with distinct features a trial sets aside."""
+        share = _AUTO_TEST * self._fits_single_rows(columns, with_labels) if self.test == "auto" else float(self.test)
+        rows = int(by_features.max()) + 1
+        if share and rows == 1:
+            raise SettingError("all rows have the same features, so none can be set aside. Set problem.test=0.")
+        return min(max(round(share * rows), 1), rows - 1) if share else 0
+
+    def _of(self, frame: frames.Frame) -> Population:
+        X, (y, names, kept, left_out, warnings) = np.ascontiguousarray(frame.X), frame[1:]
+        del frame  # X may be a copy of its rows, which are large.
+        checksum = zlib.crc32(X.data, zlib.crc32(y.tobytes()))
+        _require_in_range("label", y, LABEL_RANGE, "Rescale the labels.")
+        refuse_row_numbers(X, first_rows(distinct_rows(X, y)[1]), names, kept)
+        X, errors, varies = self._features(X)
+        by_features, with_labels = distinct_rows(X, y)
+        set_aside = self._set_aside(X.shape[1], by_features, with_labels)
+        y = y - y.mean() if self.standardize else y
+        fit = self._fit(X, y, errors, by_features)
+        # A test row must be new to the model, so there equal features make a copy, whatever the labels.
+        population = Population(
+            fit, y, by_features if set_aside else with_labels, set_aside, self.standardize, checksum
+        )
+        population.origin = self._origin(fit, names, varies, left_out, is_excess_risk=not set_aside)
+        population.columns, population.warnings = list(compress(names, varies)), list(warnings)
+        if not set_aside and self._fits_single_rows(population.d, with_labels):
+            population.warnings.append(
+                f"With problem.test=0, the risk is measured on all {len(y):,} rows, which include those that were "
+                "drawn. This model can fit single rows, noise and all, so that says little of new rows. For the error "
+                "on those, leave out problem.test."
+            )
         return population
 
-    def _origin(self, fit: Fit, names: list[str], varies: np.ndarray, left_out: list[str]) -> str:
+    def _origin(self, fit: Fit, names: list[str], varies: np.ndarray, left_out: list[str], is_excess_risk: bool) -> str:
         """What was used of the data set, and what was left out, in words."""
         left_out = left_out + listed("the constant columns", compress(names, ~varies))
-        if self.kernel == "rbf" and fit.residual:
+        if fit.rounded_off:
+            rank = len(fit.eigenvalue)
+            left_out.append(f"{fit.rounded_off:,} of {rank + fit.rounded_off:,} directions, as rounding of the numbers")
+        if self.kernel == "rbf" and fit.residual and is_excess_risk:
             left_out.append(
                 f"all but {fit.X.shape[1]:,} eigenvalues of the kernel, as 0 in float64, so the excess risk is "
                 f"the mean squared error less {fit.residual:.6g}"

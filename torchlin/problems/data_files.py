@@ -86,7 +86,7 @@ def _from_csv(path: Path, keys: Keys) -> Frame:
     _refuse_labels_as_comments(sheet, keys)
     frame = from_arrays(sheet.cells, None, keys, sheet.decimal)
     left_out = listed("above the header, rows", sheet.titles) + listed("as comments, rows", sheet.comments)
-    return frame._replace(left_out=left_out + frame.left_out, warnings=warnings + frame.warnings)
+    return frame._replace(left_out=left_out + frame.left_out, warnings=warnings)
 
 
 def from_file(path: Path, keys: Keys) -> Frame:

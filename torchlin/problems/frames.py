@@ -1,6 +1,7 @@
 """A data set's rows and labels as arrays of finite numbers."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from torchlin import memory
 from torchlin.problems.cells import TextError, as_numbers, is_numeric
 from torchlin.problems.columns import Keys, as_categories, chosen, indicators, matching, plain
-from torchlin.problems.sheet import counts_rows, listed
+from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
 from torchlin.problems.totals import refuse_totals
 from torchlin.settings import SettingError
@@ -26,8 +27,9 @@ class Frame(NamedTuple):
     X: Array  # A copy of our own.
     y: Array
     names: list[str]
+    kept: set[str]  # The names that problem.keep lists.
     left_out: list[str]
-    warnings: list[str]
+    warnings: Sequence[str] = ()
 
 
 class _Roles(NamedTuple):
@@ -36,6 +38,7 @@ class _Roles(NamedTuple):
     target: np.ndarray
     categorical: np.ndarray
     dropped: np.ndarray
+    kept: np.ndarray
     row_names: np.ndarray
     feature: np.ndarray  # The categorical columns are features too.
 
@@ -65,21 +68,23 @@ def _index_columns(table: pd.DataFrame, unnamed: np.ndarray) -> np.ndarray:
 def _roles(table: pd.DataFrame, keys: Keys, is_numbered: bool, has_y: bool) -> _Roles:
     names = list(table.columns)
     dropped = chosen("problem.drop", keys.drop, names, is_numbered)
+    kept = chosen("problem.keep", keys.keep, names, is_numbered)
     categorical = chosen("problem.categorical", keys.categorical, names, is_numbered)
     target = np.zeros_like(dropped) if has_y else matching(keys.target, names, is_numbered)
     if not has_y and (target.sum() != 1 or target.all()):
         remedy = "Set problem.target to its number, or to -1 for the last." if is_numbered else "Set problem.target."
         raise SettingError(f"it must have one column named {keys.target}, and others. {remedy}")
-    if (twice := (dropped & categorical) | (target & (dropped | categorical))).any():
+    listings = np.sum([target, dropped, kept, categorical], axis=0)
+    if listings.max() > 1:
         raise SettingError(
-            f"the column {names[twice.argmax()]} is in two of problem.target, problem.drop and problem.categorical. "
-            "Keep it in one."
+            f"the column {names[listings.argmax()]} is in two of problem.target, problem.drop, problem.keep and "
+            "problem.categorical. Leave it in one."
         )
-    unnamed = np.array([bool(UNNAMED.fullmatch(plain(name))) for name in names]) & ~(dropped | categorical | target)
+    unnamed = np.array([bool(UNNAMED.fullmatch(plain(name))) for name in names]) & (listings == 0)
     index, feature = _index_columns(table, unnamed), ~(dropped | unnamed | target)
     if not feature.any():
         raise SettingError("no column is left as a feature. Name the columns, or list fewer in problem.drop.")
-    return _Roles(target, categorical, dropped, index, feature)
+    return _Roles(target, categorical, dropped, kept, index, feature)
 
 
 def _labels(y: Any, X: Any, features: pd.DataFrame, target: str) -> pd.DataFrame:
@@ -167,18 +172,6 @@ def _finite(table: pd.DataFrame) -> Array:
     return values
 
 
-def _counter_warnings(numbers: pd.DataFrame) -> list[str]:
-    """Warn of each feature that only counts the rows."""
-    first, last = numbers.iloc[[0, -1]].to_numpy(dtype=float, na_value=np.nan)
-    suspects = (numbers.iloc[:, place] for place in np.flatnonzero(last == first + len(numbers) - 1))
-    return [
-        f"The column {column.name} only counts the rows, and is used as a feature. "
-        f"""Leave it out with "problem.drop=['{str(column.name).removeprefix("column ")}']"."""
-        for column in suspects
-        if counts_rows(column.to_numpy(dtype=float, na_value=np.nan))
-    ]
-
-
 def _as_table(X: Any, header: bool) -> pd.DataFrame:
     if np.ndim(X) != 2 or not np.shape(X)[0] * np.shape(X)[1]:
         raise SettingError(f"X has the shape {np.shape(X)}. Give a row of numbers for each example.")
@@ -206,7 +199,6 @@ def from_arrays(X: Any, y: Any, keys: Keys, decimal: str = ".") -> Frame:
     for place in np.flatnonzero(roles.row_names | roles.dropped | roles.categorical):
         with_labels = pd.concat([numbers, labels.set_axis(numbers.index)], axis=1)
         refuse_totals(table.iloc[:, place], with_labels, roles.row_names[place])
-    warnings = _counter_warnings(numbers)
 
     complete = _complete_rows(features, labels, keys.missing)
     left_out = ["the index column"] if roles.row_names.any() else []
@@ -216,4 +208,5 @@ def from_arrays(X: Any, y: Any, keys: Keys, decimal: str = ".") -> Frame:
         left_out += listed(f"{np.sum(~complete):,} with a missing value, rows", table.index[~complete])
         features, labels = features[complete], labels[complete]
     features = _with_indicators(features, categorical)
-    return Frame(_finite(features), _finite(labels)[:, 0], list(map(str, features.columns)), left_out, warnings)
+    names, kept = list(map(str, features.columns)), set(map(str, table.columns[roles.kept]))
+    return Frame(_finite(features), _finite(labels)[:, 0], names, kept, left_out)

@@ -1,16 +1,19 @@
 """A data set's rows as the population that samples are drawn from, with their least-squares fit."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from torchlin.problems.copies import first_rows
 from torchlin.problems.spectrum import Array
 from torchlin.problems.table import Table
 from torchlin.settings import SettingError
 
 _QR_ROWS = 4096  # At least so many rows are decomposed at once, so that the calls are few.
 _RANK_MARGIN = 100  # A direction must stand so far above rounding, once the columns are rescaled, to count as lost.
+_CUT_MARGIN = 10  # With a penalty so far above the kernel's eigenvalues that were cut, they move a risk by about 1%.
 _NO_RESIDUAL = 1e-24  # Of the labels' square. A smaller squared residual is rounding error.
 
 
@@ -23,21 +26,74 @@ class Fit(NamedTuple):
     eigenvalue: Array
     energy: Array
     residual: float  # The mean squared residual.
+    rounded_off: int = 0  # The directions that were taken out of X, as mere rounding of its numbers.
+    resolution: float = 0.0  # See Spectrum.
+
+
+class Split(NamedTuple):
+    """One trial's use of the rows."""
+
+    drawable: np.ndarray  # The places of the rows that it may draw,
+    test: np.ndarray  # and of those that it is scored on.
+    centre: Array  # What it subtracts from the features of both,
+    mean_label: float  # and from their labels.
 
 
 class Population(Table):
-    """As a spectrum it is the Gaussian twin, with the rows' Σ and w*, and their mean squared residual as σ²."""
+    """As a spectrum it is the Gaussian twin, with the rows' Σ and w*, and their mean squared residual as σ².
+
+    `distinct` gives the same number to the rows that are copies of each other. Each trial sets aside `set_aside` of
+    those numbers.
+    """
 
     unmet_assumption = "its assumptions aren't known to hold for real rows"
 
-    def __init__(self, fit: Fit, y: Array, checksum: int, origin: str) -> None:
+    def __init__(
+        self, fit: Fit, y: Array, distinct: np.ndarray, set_aside: int, is_centred: bool, checksum: int
+    ) -> None:
         super().__init__(fit.eigenvalue, fit.energy, noise_var=fit.residual)
         self.X, self.y, self.w_star, self.root = fit.X, y, fit.w_star, fit.root
-        self.origin, self._checksum = origin, checksum
+        self.distinct, self._copies, self._set_aside = distinct, np.bincount(distinct), set_aside
+        self.test_share = set_aside / len(self._copies)
+        self.most_test_rows = int(np.sort(self._copies)[::-1][:set_aside].sum())
+        self.resolution, self._is_centred, self._checksum = fit.resolution, is_centred, checksum
 
     @property
     def has_kernel(self) -> bool:
         return self.root is None
+
+    @property
+    def twin(self) -> Table:
+        bands = self.bands()
+        return Table(bands.eigenvalue, bands.energy, noise_var=self.noise_var)
+
+    @property
+    def scoring(self) -> str:
+        """What a risk is, in words."""
+        if not self.test_share:
+            return f"the excess risk is measured on all {len(self.y):,} rows"
+        return (
+            f"each trial sets aside {self._set_aside:,} of the {len(self._copies):,} distinct rows, and its risk is "
+            "the mean squared error on them, which includes the labels' noise"
+        )
+
+    def _split(self, rng: np.random.Generator) -> Split:
+        """Set rows aside. The mean of all labels would tell of theirs, so the centre is that of the other rows."""
+        is_test = rng.permutation(len(self._copies))[self.distinct] < self._set_aside
+        weights = ~is_test / np.sum(~is_test) * self._is_centred
+        # A kernel is the same wherever the centre of the rows is, and its own features are not centred.
+        centre = np.zeros(self.X.shape[1]) if self.has_kernel else weights @ self.X
+        return Split(np.flatnonzero(~is_test), np.flatnonzero(is_test), centre, float(weights @ self.y))
+
+    def splits(self, generators: Sequence[np.random.Generator]) -> list[Split]:
+        """One for each trial. If no row is set aside, the trials share theirs."""
+        if self.test_share:
+            return list(map(self._split, generators))
+        return [Split(np.arange(len(self.y)), np.arange(0), np.zeros(self.X.shape[1]), 0.0)] * len(generators)
+
+    def least_sample_eigenvalue(self, n: int) -> float:
+        """If a kernel has eigenvalues that float64 doesn't resolve, a few rows may lie close enough to have one."""
+        return 0.0 if self.resolution else super().least_sample_eigenvalue(n)
 
     def fingerprint(self) -> list[float]:
         return [float(self._checksum)]
@@ -48,7 +104,7 @@ def _squared_residual(y: Array, fitted: Array) -> float:
     return square if square > _NO_RESIDUAL * (y @ y) else 0.0
 
 
-def _triangular_factor(X: Array, y: Array) -> Array:
+def triangular_factor(X: Array, y: Array) -> Array:
     """R of the QR decomposition of [X y]/√rows, a few rows at a time. The covariance would lose half the digits."""
     R: Any = np.empty((0, X.shape[1] + 1))
     height = max(4 * X.shape[1], _QR_ROWS)
@@ -58,40 +114,69 @@ def _triangular_factor(X: Array, y: Array) -> Array:
     return R / len(X) ** 0.5
 
 
-def _refuse_erased_columns(R: Array, rank: int, rounding: float) -> None:
-    """The rank must not rise when the columns are rescaled to one size."""
+def _sizes(R: Array) -> Array:
+    """The root mean square of each column. A column of zeros is given the largest."""
     sizes = np.hypot.reduce(R, axis=0, initial=0)
-    sizes = np.where(sizes > 0, sizes, sizes.max())
-    if np.linalg.matrix_rank(R / sizes, rtol=_RANK_MARGIN * rounding) > rank:
-        decades = np.log10(sizes.max()) - np.log10(sizes.min())
-        raise SettingError(
-            f"its columns differ in size by 1e+{decades:02.0f}, so rounding would erase the small ones. "
-            "Rescale them, or set problem.standardize=true."
-        )
+    return np.where(sizes > 0, sizes, sizes.max())
 
 
-def linear_fit(X: Array, y: Array) -> Fit:
-    R = _triangular_factor(X, y)
+def _remove_rounding(X: Array, R: Array, errors: Array, rank: int) -> int:
+    """Project out of X, in place, the directions that rounding errors of these sizes explain. Return their number."""
+    # An exact column gets the least error that the decomposition resolves.
+    errors = np.maximum(errors, max(X.shape) * np.finfo(float).eps * _sizes(R))
+    _, s, Vh = np.linalg.svd(R / errors, full_matrices=False)
+    Vh = Vh[s > _noise_edge(X)]
+    if not 0 < len(Vh) < rank:
+        return 0
+    for top in range(0, len(X), _QR_ROWS):
+        X[top : top + _QR_ROWS] = X[top : top + _QR_ROWS] / errors @ Vh.T @ Vh * errors
+    return rank - len(Vh)
+
+
+def _noise_edge(X: Array) -> float:
+    """The largest singular value of X/√rows if its entries were independent errors of size 1."""
+    return 1 + (X.shape[1] / len(X)) ** 0.5
+
+
+def linear_fit(X: Array, y: Array, errors: Array) -> Fit:
+    """`errors` are those of the columns' stored numbers. A sample must not see them as rank either, so X may change."""
+    R = triangular_factor(X, y)
     features, labels = R[:, :-1], R[:, -1]
     U, s, Vh = np.linalg.svd(features, full_matrices=False)
     rounding = max(X.shape) * np.finfo(float).eps
-    rank = int((s > rounding * s[0]).sum())
-    if rank < len(s):
-        _refuse_erased_columns(features, rank, rounding)
+    rank = rescaled_rank = int((s > rounding * s[0]).sum())
+    if rank < len(s):  # The rank must not rise when the columns are rescaled to one size.
+        rescaled_rank = max(rank, int(np.linalg.matrix_rank(features / _sizes(features), rtol=_RANK_MARGIN * rounding)))
+    may_be_rounding = s[rescaled_rank - 1] < errors.max() * _noise_edge(X)
+    if may_be_rounding and (rounded_off := _remove_rounding(X, features, errors, rescaled_rank)):
+        return linear_fit(X, y, 0 * errors)._replace(rounded_off=rounded_off)
+    if rescaled_rank > rank:
+        raise SettingError(
+            f"its columns differ in size by 1e+{np.ptp(np.log10(_sizes(features))):02.0f}, so rounding would erase the "
+            "small ones. Rescale them, or set problem.standardize=true."
+        )
     U, s, V = U[:, :rank], s[:rank], Vh[:rank].T
     along = labels @ U
     return Fit(X, V @ (along / s), V * s, s**2, along**2, _squared_residual(labels, U @ along))
 
 
-def rbf_fit(X: Array, y: Array, gamma: float) -> Fit:
-    """With N rows, the features are the eigenvectors of K/N, times the roots of N times its eigenvalues."""
+def rbf_fit(X: Array, y: Array, gamma: float, distinct: np.ndarray) -> Fit:
+    """With N rows, the features are the eigenvectors of K/N, times the roots of N times its eigenvalues.
+
+    Rows with the same number in `distinct` are equal, and get equal features, which rounding alone would not give.
+    """
     rows = len(X)
     K = scipy.spatial.distance.cdist(X, X, "sqeuclidean")
     np.exp(np.multiply(K, -gamma, out=K), out=K)
     lam, U = scipy.linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
     del K
-    first = int((lam <= rows * np.finfo(float).eps * lam[-1]).sum())
+    cut = rows * float(np.finfo(float).eps)
+    first = int((lam <= cut * lam[-1]).sum())
     lam, U = lam[first:], U[:, first:]
     along = y @ U
     features = np.multiply(U, lam**0.5, order="C")
-    return Fit(features, along / lam**0.5, None, lam / rows, along**2 / rows, _squared_residual(y, U @ along) / rows)
+    original = first_rows(distinct)[distinct]
+    is_copy = original != np.arange(rows)
+    features[is_copy] = features[original[is_copy]]
+    fit = Fit(features, along / lam**0.5, None, lam / rows, along**2 / rows, _squared_residual(y, U @ along) / rows)
+    return fit._replace(resolution=_CUT_MARGIN * cut) if len(lam) < np.sum(~is_copy) else fit

@@ -35,7 +35,7 @@ def listed(what: str, items: Iterable[object]) -> list[str]:
     return [phrase]
 
 
-def counts_rows(values: np.ndarray, at_least: int = _MIN_COUNTED_ROWS) -> bool:
+def _counts_rows(values: np.ndarray, at_least: int) -> bool:
     """Whether there are `at_least` so many values, and they are 0, 1, 2, … or 1, 2, 3, …."""
     return len(values) >= at_least and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
@@ -126,7 +126,7 @@ def _are_row_names(firsts: pd.Series, rows: list[str], separator: str) -> bool:
     if separator != ",":
         return texts.is_unique and indices.min() <= 1
     may_be_decimals = all(split(row, separator)[1].isdigit() for row in rows)
-    return counts_rows(indices, at_least=_MIN_COUNTED_ROWS if may_be_decimals else 1)
+    return _counts_rows(indices, at_least=_MIN_COUNTED_ROWS if may_be_decimals else 1)
 
 
 def _parse(rows: _Rows, header: Header, width: int, decimal: str, text: list[int]) -> pd.DataFrame:

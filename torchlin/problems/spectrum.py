@@ -87,6 +87,7 @@ class Spectrum(ABC):
     warnings: Sequence[str] = ()  # Doubts about how a data set was read.
     unmet_assumption: str | None = None  # Why none of the paper's bounds is known to apply to its samples.
     test_share: float = 0.0  # Of a data set's distinct rows. If any are set aside, a risk is the error on them.
+    resolution: float = 0.0  # Relative to λ₁. Its samples are not right at eigenvalues below this.
 
     @abstractmethod
     def coordinates(self, i: ArrayLike) -> tuple[Array, Array]:

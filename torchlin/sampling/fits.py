@@ -12,6 +12,7 @@ from torch import Tensor
 from torchlin.algorithms.plan import Plan
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
+from torchlin.data.scorer import Diagonal, Scorer
 from torchlin.problems.spectrum import Array
 from torchlin.sampling import methods
 from torchlin.sampling.exact import filters
@@ -20,9 +21,11 @@ from torchlin.sampling.exact.schemes import block_scheme
 _BLOCK = 64  # Steps of SGD that are taken at once.
 
 
-def on_rows(sample: Sample, rows: StoredRows) -> Sample:
-    """The sample with only these of its rows. It keeps no labels without noise."""
-    return replace(sample, data=rows, noiseless=rows, n=rows.y.shape[1], noise_var=None, cache={})
+def on_rows(sample: Sample, rows: StoredRows, lanes: slice = slice(None)) -> Sample:
+    """A sample of these rows for some of the lanes. It knows nothing else: no w*, no test row, no noiseless label."""
+    zeros = torch.zeros_like(sample.eigenvalues[lanes])
+    blind = Scorer(Diagonal(zeros), zeros, zeros[:, 0])
+    return Sample(rows, rows, rows.y.shape[1], sample.seed, sample.trials[lanes], None, blind, sample.mode)
 
 
 class Fits(Protocol):
@@ -50,7 +53,7 @@ class OfFilters:
             return np.concatenate([form.gain(mu, t[None]) for form, t in zip(forms, times, strict=True)])
 
         self._n, self._labels = sample.n, sample.data.batch()[1]
-        self._lanes = [filters.gains(gain_at, sample, lane) for lane in range(len(sample.trials))]
+        self._lanes = [filters.gains(gain_at, sample, lane, every_mode=True) for lane in range(len(sample.trials))]
 
     def errors(self, rows: StoredRows) -> Array:
         by_lane = zip(self._lanes, rows.X, rows.y, strict=True)

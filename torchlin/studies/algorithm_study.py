@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
 from torchlin.plain_data import describe
+from torchlin.problems.population import Population
 from torchlin.report.tables import NO_BOUNDS, held_fixed, name
 from torchlin.settings import SettingError, choice, known_keys, whole
 from torchlin.storage.own_code import OwnCode, numbers_of
@@ -95,9 +96,10 @@ class AlgorithmStudy(Experiment):
         methods = ", ".join(dict.fromkeys(row.method for row in firsts))
         how = f"reported on {trials}, method={methods}, data.mode={modes}"
         table = f" Of the table, {origin}." if (origin := spec.full_spectrum.origin) else ""
-        predicted = "predicted for the Gaussian twin" if spec.predicts_twin else "predicted"
+        if isinstance(spec.full_spectrum, Population):
+            how += f"; {spec.full_spectrum.scoring}"
         features = f" The model has features={spec.features}. {NO_BOUNDS}" if spec.features else ""
-        return f"{firsts[0].problem}, {how if modes else predicted}.{table}{features}"
+        return f"{firsts[0].problem}, {how if modes else 'predicted'}.{table}{features}"
 
 
 def own_code(spec: Spec, spaces: Sequence[SearchSpace]) -> OwnCode:

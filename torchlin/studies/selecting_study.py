@@ -18,7 +18,7 @@ from torchlin.tune.rows import SettingRow, best_of, of_oracle, warnings_of
 from torchlin.wording import brief, number
 
 RULES = {
-    "holdout": "the least error on the last fifth of its rows, with no refit",
+    "holdout": "the least error on a fifth of its rows that is held out, with no refit",
     "cv": "the least error over five folds, and then a refit on all its rows",
     "gcv": "generalised cross-validation",
     "discrepancy": "the most regularisation that brings the training error down to σ²",
@@ -85,9 +85,10 @@ class SelectingStudy(AlgorithmStudy):
         text = super()._introduction(spec, rows)
         if not self._has_rule:
             return text
+        copies = ", where the copies of a row count as one weighted row" if spec.predicts_twin else ""
         return (
-            f"{text} Each reported trial chose its own setting by {self.select}: {RULES[self.select]}. The table has "
-            "the median of those. The oracle is one setting for all trials, tuned on the true risk."
+            f"{text} Each reported trial chose its own setting by {self.select}: {RULES[self.select]}{copies}. The "
+            "table has the median of those settings. The oracle is one setting for all trials, tuned on the true risk."
         )
 
     def _sections_of_rule(self, rows: Rows) -> list[Section]:

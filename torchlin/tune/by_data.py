@@ -1,7 +1,7 @@
 """Tuning as in practice: each trial chooses its own setting from its own rows and labels, and never sees w*."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,30 +22,41 @@ from torchlin.problems.spectrum import Array
 from torchlin.progress import progress
 from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
 from torchlin.settings import SettingError
-from torchlin.tune import fixed_grid
+from torchlin.tune import fixed_grid, folds
 from torchlin.tune.axes import SearchSpace, Setting, described, magnitudes
+from torchlin.tune.folds import FOLDS
 from torchlin.tune.rows import SettingRow, best_of
 
-FOLDS = 5
 _LEAST_UNFITTED = 1e-8  # Below this 1 − tr H/n, GCV is a quotient of two rounding errors.
 
 
+class _Fitted(NamedTuple):
+    """The fits of the settings that some rows allow. A penalty can be too negative for them, or a batch too large."""
+
+    fits: Fits
+    is_allowed: np.ndarray  # For each setting.
+
+    def by_setting(self, values: Array) -> Array:
+        """The fits' values (fits, lanes) for all settings, with infinity for one that is refused or has diverged."""
+        found = np.full((len(self.is_allowed), values.shape[1]), np.inf)
+        found[self.is_allowed] = np.where(np.isnan(values), np.inf, values)
+        return found
+
+    def choice(self, scores: Array, is_candidate: np.ndarray | bool = True) -> "Choice":
+        """Each lane takes the allowed candidate that has the least of the scores (settings, lanes)."""
+        candidates = np.flatnonzero(self.is_allowed & is_candidate)
+        settings = candidates[scores[candidates].argmin(0)]
+        weights = self.fits.weights(np.cumsum(self.is_allowed)[settings] - 1)
+        return Choice(settings, weights, len(candidates) < len(self.is_allowed))
+
+
 class Choice(NamedTuple):
-    """What a rule makes of a group of trials."""
+    """What a rule makes of some consecutive trials."""
 
     settings: np.ndarray  # The index of each lane's.
-    fits: Fits  # Those whose estimates are scored.
-    is_unmet: np.ndarray | bool = False  # For each lane, whether no setting met the rule.
-
-
-def _least(values: Array) -> np.ndarray:
-    return np.where(np.isnan(values), np.inf, values).argmin(0)
-
-
-def _split(sample: Sample, left_out: slice) -> tuple[Sample, StoredRows]:
-    X, y = sample.data.batch()
-    kept = (torch.cat([part[:, : left_out.start], part[:, left_out.stop :]], dim=1) for part in (X, y))
-    return on_rows(sample, StoredRows(*kept)), StoredRows(X[:, left_out], y[:, left_out])
+    weights: torch.Tensor  # The estimates that are scored: (lanes, columns).
+    has_refusals: bool  # Whether their rows ruled out some settings.
+    unmet: int = 0  # The lanes in which no setting met the rule.
 
 
 class Selection:
@@ -91,79 +102,116 @@ class Selection:
         is_ordered = sizes and not np.isnan(strengths).any() and len(set(strengths)) == len(strengths)
         return np.argsort(-strengths) if is_ordered else None
 
-    def _plan(self, job: Job, sample: Sample) -> Plan:
-        """The job's plan for these rows, which may be fewer than n."""
-        if sample.n == self.spec.n and not job.reads:
+    def _plan(self, job: Job, sample: Sample, n: int) -> Plan:
+        """The job's plan for a sample that stands for n rows, which may be fewer than the trial's."""
+        if n == self.spec.n and not job.reads:
             return job.plan
-        scales = replace(self.spec.scales(sample.extremes()[0] if job.reads else None), n=sample.n)
-        try:
-            plan = job.algo.plan(scales)
-        except SettingError as refusal:
-            raise SettingError(
-                f"study.select={self.rule} fits {self.space.name} on {sample.n} rows: {refusal}"
-            ) from None
+        plan = job.algo.plan(replace(self.spec.scales(sample.extremes()[0] if job.reads else None), n=n))
         return plan if job.plan.form else replace(plan, form=None)
 
-    def _fits(self, sample: Sample) -> Fits:
-        lines = [[self._plan(job, sample) for job in line] for line in self._lines]
+    def _fitted(self, sample: Sample, n: int) -> _Fitted:
+        lines: list[list[Plan]] = []
+        refusals: dict[Job, SettingError] = {}
+        for line in self._lines:
+            lines.append([])
+            for job in line:
+                try:
+                    lines[-1].append(self._plan(job, sample, n))
+                except SettingError as refusal:
+                    refusals[job] = refusal.with_traceback(None)
+        if len(refusals) == len(self.jobs):
+            raise SettingError(
+                f"study.select={self.rule} fits {self.space.name} on {n} rows, where every setting is refused: "
+                f"{refusals[self.jobs[-1]]}"
+            )
+        plans, is_allowed = [plan for line in lines for plan in line], np.array([j not in refusals for j in self.jobs])
         if self._are_filters and (self.rule == "gcv" or self.spec.method != "train"):
-            return OfFilters([plan.form for line in lines for plan in line], sample)
-        runs = lines if self._is_path else [[plan] for line in lines for plan in line]
-        return OfTraining(runs, sample, in_blocks=self.spec.method != "train")
+            return _Fitted(OfFilters([plan.form for plan in plans], sample), is_allowed)
+        runs = list(filter(None, lines)) if self._is_path else [[plan] for plan in plans]
+        return _Fitted(OfTraining(runs, sample, in_blocks=self.spec.method != "train"), is_allowed)
 
-    def _holdout(self, sample: Sample) -> Choice:
-        fitted, left_out = _split(sample, slice((FOLDS - 1) * sample.n // FOLDS, sample.n))
-        fits = self._fits(fitted)
-        return Choice(_least(fits.errors(left_out)), fits)
+    def _on_all_rows(self, sample: Sample) -> _Fitted:
+        return self._fitted(on_rows(sample, StoredRows(*sample.data.batch())), sample.n)
 
-    def _cv(self, sample: Sample) -> Choice:
-        folds = (slice(fold[0], fold[-1] + 1) for fold in np.array_split(range(sample.n), FOLDS))
-        errors = [self._fits(fitted).errors(left_out) for fitted, left_out in (_split(sample, each) for each in folds)]
-        return Choice(_least(np.mean(errors, axis=0)), self._fits(sample))
+    def _validated(self, sample: Sample, is_left_out: np.ndarray) -> Iterator[tuple[_Fitted, Array]]:
+        """For some lanes at a time, the fits without the marked rows, and their errors on those."""
+        for kept, left_out in folds.splits(sample, is_left_out):
+            fitted = self._fitted(kept, kept.n)
+            yield fitted, fitted.by_setting(fitted.fits.errors(left_out))
 
-    def _gcv(self, sample: Sample) -> Choice:
-        fits = self._fits(sample)
-        assert isinstance(fits, OfFilters)
-        unfitted = fits.unfitted_share()
-        return Choice(_least(np.where(unfitted > _LEAST_UNFITTED, fits.training_errors() / unfitted**2, np.inf)), fits)
+    def _holdout(self, sample: Sample) -> Iterator[Choice]:
+        for fitted, errors in self._validated(sample, folds.holdout_of(sample)):
+            yield fitted.choice(errors)
 
-    def _discrepancy(self, sample: Sample) -> Choice:
+    def _cv(self, sample: Sample) -> Iterator[Choice]:
+        fold_of_row, is_candidate, errors = folds.folds_of(sample), np.ones(len(self.jobs), dtype=bool), []
+        for fold in range(FOLDS):
+            by_lane = []
+            for fitted, of_lanes in self._validated(sample, fold_of_row == fold):
+                is_candidate &= fitted.is_allowed
+                by_lane.append(of_lanes)
+            errors.append(np.hstack(by_lane))
+        fitted = self._on_all_rows(sample)
+        if not (is_candidate & fitted.is_allowed).any():
+            raise SettingError(
+                f"study.select=cv finds no setting of {self.space.name} that all the folds and the whole sample allow. "
+                f"Widen study.grid.{self.space.name}."
+            )
+        yield fitted.choice(np.mean(errors, axis=0), is_candidate)
+
+    def _gcv(self, sample: Sample) -> Iterator[Choice]:
+        for distinct in folds.merged(sample):
+            fitted = self._fitted(distinct, sample.n)
+            assert isinstance(fitted.fits, OfFilters)
+            unfitted = fitted.fits.unfitted_share()
+            scores = np.where(unfitted > _LEAST_UNFITTED, fitted.fits.training_errors() / unfitted**2, np.inf)
+            yield fitted.choice(fitted.by_setting(scores))
+
+    def _discrepancy(self, sample: Sample) -> Iterator[Choice]:
         """Where no setting brings the training error down to σ², it takes the one that comes nearest."""
-        fits, order = self._fits(sample), self._from_most_regularised()
+        fitted, order = self._on_all_rows(sample), self._from_most_regularised()
         assert order is not None
-        errors = fits.training_errors()[order]
+        errors = fitted.by_setting(fitted.fits.training_errors())
         is_met = errors <= self.spec.full_spectrum.noise_var
-        return Choice(order[np.where(is_met.any(0), is_met.argmax(0), _least(errors))], fits, ~is_met.any(0))
+        ranks = np.where(is_met, np.argsort(order)[:, None], np.inf)
+        yield fitted.choice(np.where(is_met.any(0), ranks, errors))._replace(unmet=int(np.sum(~is_met.any(0))))
 
-    def choose(self, sample: Sample) -> Choice:
-        rules: dict[str, Callable[[Sample], Choice]] = {
+    def choose(self, sample: Sample) -> list[Choice]:
+        """The choices of all lanes, in their order."""
+        rules: dict[str, Callable[[Sample], Iterator[Choice]]] = {
             "holdout": self._holdout,
             "cv": self._cv,
             "gcv": self._gcv,
             "discrepancy": self._discrepancy,
         }
         with np.errstate(all="ignore"):  # Some settings may diverge.
-            return rules[self.rule](on_rows(sample, StoredRows(*sample.data.batch())))
+            return list(rules[self.rule](replace(sample, data=StoredRows(*sample.data.batch()))))
 
     def row(self, sampler: Sampler, oracle: SettingRow) -> SettingRow:
         """The rule's row, with the median of the chosen settings. `oracle` is the best row by the true risk."""
         chosen: list[int] = []
         by_trial: list[float] = []
-        unmet = 0
+        unmet = restricted = 0
         with progress(f"{self.rule} for {self.space.name}", self.spec.trials) as bar:
             for sample in sampler.whole_samples(self.jobs):
-                choice = self.choose(sample)
-                chosen += choice.settings.tolist()
-                by_trial += sample.risk(choice.fits.weights(choice.settings)).tolist()
-                unmet += int(np.sum(choice.is_unmet))
+                found = self.choose(sample)
+                by_trial += sample.risk(torch.cat([choice.weights for choice in found])).tolist()
+                for choice in found:
+                    chosen += choice.settings.tolist()
+                    unmet += choice.unmet
+                    restricted += len(choice.settings) if choice.has_refusals else 0
                 bar.update(len(sample.trials))
         risks = np.where(diverged(self.spec.spectrum, np.array([by_trial]))[0], np.nan, by_trial)
         median, se = sorted(chosen)[len(chosen) // 2], standard_error(risks[:, None])
         job, choices = self.jobs[median], [self._as_keys(index) for index in chosen]
-        curve = Curve(
-            [job.typical.last_step], {"risk": risks.mean(keepdims=True)}, se, risks[:, None], [job.typical], []
-        )
-        text = f"In {unmet} trials no setting brought the training error down to σ², so the nearest was taken."
+        # A setting that a trial allows may be refused on a typical sample, so take the plan that fits any.
+        plan = job.resolve((math.inf, self.spec.gram_estimate))
+        curve = Curve([plan.last_step], {"risk": risks.mean(keepdims=True)}, se, risks[:, None], [plan], [])
+        counts = {
+            "no setting brought the training error down to σ², so the nearest was taken": unmet,
+            "the rows that were fitted ruled out some settings, so the choice was among the others": restricted,
+        }
+        caveats = [Caveat(Kind.OTHER, f"In {trials} trials {text}.") for text, trials in counts.items() if trials]
         return replace(
             oracle,
             setting=self._as_keys(median),
@@ -173,7 +221,7 @@ class Selection:
             risks=risks.tolist(),
             status="diverged" if curve.diverged_trials else "finished",
             diverged_trials=curve.diverged_trials,
-            caveats=doubts_of_choices(job, curve) + ([Caveat(Kind.OTHER, text)] if unmet else []),
+            caveats=doubts_of_choices(job, curve) + caveats,
             tuning_risk=math.nan,
             variance=math.nan,
             edge=None,

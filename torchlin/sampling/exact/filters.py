@@ -35,7 +35,9 @@ def _modes(sample: Sample, lane: int, precise: bool) -> Modes:
     """One trial's modes, by the Gram matrix, or if `precise` by the SVD of X, which resolves μ down to ε²."""
     X, y = (part[lane] for part in sample.data.batch())
     n, labels = sample.n, torch.stack([sample.noiseless.batch()[1][lane], y])
-    if precise:
+    if not X.any():  # A data set's rows can all be 0. One mode without a direction then gives the estimate 0.
+        mu, right, coefficients = X.new_ones(1), X.new_zeros(X.shape[1], 1), X.new_zeros(2, 1)
+    elif precise:
         V, s, Uh = torch.linalg.svd(X.T, full_matrices=False)
         rank = int((s > max(X.shape) * torch.finfo(s.dtype).eps * s[0]).sum())
         mu, right, coefficients = s[:rank] ** 2 / n, V[:, :rank] * (s[:rank] / n), labels @ Uh[:rank].T
@@ -50,14 +52,22 @@ def _modes(sample: Sample, lane: int, precise: bool) -> Modes:
     return Modes(mu, right, coefficients[0], coefficients[1], spread)
 
 
-def gains(gain_at: Callable[[Array], Array], sample: Sample, lane: int) -> tuple[Modes, Tensor]:
-    """One trial's modes, and the gains (T, r) that `gain_at` gives for their eigenvalues."""
+def gains(
+    gain_at: Callable[[Array], Array], sample: Sample, lane: int, every_mode: bool = False
+) -> tuple[Modes, Tensor]:
+    """One trial's modes, and the gains (T, r) that `gain_at` gives for their eigenvalues.
+
+    A mode that the Gram matrix doesn't resolve adds nothing to an estimate whose gain is small, but its coefficients
+    are quotients of rounding errors. With `every_mode`, there is no such mode, so that residuals can be read off too.
+    """
     for precise in (False, True):
         if (key := f"modes {lane} {precise}") not in sample.cache:
             sample.cache[key] = _modes(sample, lane, precise)
         modes = sample.cache[key]
         gain = torch.from_numpy(gain_at(modes.mu.cpu().numpy())).to(modes.mu)
-        if modes.mu[-1] > modes.mu[0] / _MAX_MAGNIFIED or gain.abs().max() * modes.mu[0] < _MAX_MAGNIFIED:
+        if modes.mu[-1] > modes.mu[0] / _MAX_MAGNIFIED:
+            break
+        if not every_mode and gain.abs().max() * modes.mu[0] < _MAX_MAGNIFIED:
             break
     if (undefined := gain.isnan().any(0)).any():
         raise undefined_gain(float(modes.mu[undefined][0]))
