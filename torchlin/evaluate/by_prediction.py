@@ -44,7 +44,7 @@ class Predictor:
         """The job's form on a typical sample, or a refusal if it is out of reach."""
         form = job.typical.plan.form
         assert form
-        schemes.scheme_of(form).check(self._target(job))
+        schemes.check(form, self._target(job))
         return form
 
     def _curve(self, job: Job, steps: Sequence[int], found: Prediction) -> Curve:
@@ -56,7 +56,7 @@ class Predictor:
     def approximation_error(self) -> tuple[float, list[Caveat]]:
         spectrum = self.spec.spectrum
         assert isinstance(spectrum, Sketched)
-        return spectrum.approximation_error, reach.of_approximation_error(spectrum)
+        return reach.approximation_error(spectrum)
 
     def steps(self, job: Job) -> list[int]:
         scheme, last = schemes.scheme_of(self._form(job)), job.typical.last_step

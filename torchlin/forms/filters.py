@@ -11,7 +11,7 @@ from torchlin.forms.batches import Batches
 from torchlin.forms.contours import CIRCLES, PRECISION, TALBOT, Poles
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Deferred, Loop
-from torchlin.problems.spectrum import Array
+from torchlin.problems.spectrum import UNDERFLOW, Array
 from torchlin.settings import SettingError, whole
 
 SHORT = 64  # Fewer steps of GD than this are too few for Talbot's contour.
@@ -52,6 +52,10 @@ class RationalFilter(Filter):
     def poles(self, t: Array) -> Poles:
         """The poles at times t > 0, which must be all below SHORT or all not."""
 
+    @abstractmethod
+    def residual(self, mu: Array, t: Array) -> Array:
+        """1 − μg(μ, t), of shape (T, r), with all its digits even where it is tiny."""
+
 
 @dataclass(frozen=True)
 class Descent(RationalFilter):
@@ -88,6 +92,10 @@ class Descent(RationalFilter):
         with np.errstate(over="ignore"):  # A diverging step.
             return learnt / mu
 
+    def residual(self, mu: Array, t: Array) -> Array:
+        """The eigenvalues that oscillate count as learnt. Their error is judged apart."""
+        return decay(np.minimum(self.lr * mu, 1), t)
+
     def poles(self, t: Array) -> Poles:
         if t[0] >= SHORT:
             return self.on_talbots_contour(t)
@@ -123,6 +131,9 @@ class Flow(RationalFilter):
     def gain(self, mu: Array, t: Array) -> Array:
         return -np.expm1(-self.times(t) * mu) / mu
 
+    def residual(self, mu: Array, t: Array) -> Array:
+        return np.exp(-self.times(t) * mu)
+
     def poles(self, t: Array) -> Poles:
         time = self.times(t)
         c = np.tile(np.exp(TALBOT.z) * TALBOT.weight, (len(t), 1))
@@ -148,6 +159,10 @@ class Tikhonov(RationalFilter):
     def gain(self, mu: Array, t: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.tile(1 / (mu + self.penalty), (len(t), 1))
+
+    def residual(self, mu: Array, t: Array) -> Array:
+        """A negative penalty counts by its size, since samples with an eigenvalue past its pole are refused."""
+        return np.tile(abs(self.penalty) / np.maximum(mu + abs(self.penalty), UNDERFLOW), (len(t), 1))
 
     def poles(self, t: Array) -> Poles:
         half = np.full((len(t), 1), 0.5 + 0j)  # The real pole is its own conjugate.

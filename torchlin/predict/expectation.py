@@ -16,6 +16,14 @@ ROUNDING = Caveat(Kind.ROUNDING, "It is so small that rounding errors matter.")
 TINY = 1e-300  # A divisor that may be 0 is raised to this, which is near the least number that float64 holds.
 LEAST_RELATIVE_RISK = 1e-30  # Of the signal. A smaller risk is about the square of float64's precision.
 ERROR_MARGIN = 100  # A risk gets the ROUNDING caveat unless it is this many times its estimated numerical error.
+ACCURACY = 0.03  # A filter's estimated error is stated only if it is above this.
+
+
+def beyond_accuracy(errors: dict[Caveat, Array]) -> dict[Caveat, Array]:
+    """Turn relative errors into doubts. Where their sum is to be stated, all of it goes to the largest cause."""
+    each = np.nan_to_num(np.stack(list(errors.values())), nan=np.inf, posinf=np.inf)
+    total = np.where(each.sum(0) > ACCURACY, each.sum(0), 0)
+    return {cause: np.where(each.argmax(0) == index, total, 0) for index, cause in enumerate(errors)}
 
 
 class Prediction(NamedTuple):

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.filters import Descent, Flow, GivenGain, Threshold, Tikhonov, TopComponents
 from torchlin.forms.form import Form
 from torchlin.forms.given_update import GivenUpdate
 from torchlin.forms.visits import Visits
-from torchlin.predict.expectation import Prediction
+from torchlin.predict.expectation import TINY, Prediction, beyond_accuracy
 from torchlin.predict.features import reach
 from torchlin.predict.filters.rational import gram_estimate
 from torchlin.predict.filters.schemes import OfComponents, OfFlow, OfGD, OfGivenGain, OfRidge, OfThreshold
@@ -53,6 +52,20 @@ def scheme_of(form: Form) -> Scheme[Any]:
     return _SCHEMES.get(type(form), _Unknown)(form)
 
 
+def _check_design(form: Form, target: Target) -> None:
+    if target.design != "gaussian" and not scheme_of(form).serves_every_design():
+        raise SettingError(
+            f"method=predict serves this algorithm only on Gaussian data, and data.design={target.design} can have "
+            "a very different risk. Leave out data.design, or use method=auto, which samples."
+        )
+
+
+def check(form: Form, target: Target) -> None:
+    """Refuse what is known beforehand to be out of reach."""
+    _check_design(form, target)
+    scheme_of(form).check(target)
+
+
 def _with_features(
     scheme: Scheme[Any], target: Target, spectrum: Sketched, steps: Sequence[int], found: Prediction
 ) -> Prediction:
@@ -62,31 +75,30 @@ def _with_features(
         scheme.check(target._replace(spectrum=other))
         return scheme.predict(target._replace(spectrum=other), steps)
 
-    in_doubt = reach.is_in_doubt(spectrum, found, target.adapts)
+    of_draws = reach.error_of_draws(spectrum, found, target.adapts)
     if spectrum.features < _FLUCTUATING_FEATURES and not target.adapts:
         top = gram_estimate(spectrum, target.n)
         if scheme.form.step_times_gram(top) > 1 or scheme.large_step(target):
-            in_doubt |= reach.is_near_divergence(spectrum, found, on)
-    allowed = reach.MAX_ERROR * (found.risk + spectrum.approximation_error)
+            of_draws[reach.is_near_divergence(spectrum, found, on)] = np.inf
     cuts = [scheme.cut(target, step) for step in steps]
     crossing, mixing = (
         np.array([error(spectrum, target.n, cut) if cut else 0 for cut in cuts])
         for error in (reach.error_of_crossings, reach.error_at_cut)
     )
-    found.doubts[reach.FEW_FEATURES] = in_doubt | (crossing > allowed)
-    found.doubts[reach.MIXED] = mixing > allowed
-    return reach.with_approximation_error(spectrum, found)
+    risk = np.maximum(found.risk + spectrum.approximation_error, TINY)
+    with np.errstate(invalid="ignore", over="ignore"):  # A step that has diverged is reported as that.
+        errors = {reach.FEW_FEATURES: of_draws + crossing, reach.MIXED: mixing}
+        doubts = beyond_accuracy({cause: np.where(risk < np.inf, error / risk, 0) for cause, error in errors.items()})
+    return reach.with_approximation_error(spectrum, found._replace(doubts=found.doubts | doubts))
 
 
 @in_one_thread()
 def predict(form: Form, target: Target, steps: Sequence[int]) -> Prediction:
+    _check_design(form, target)
     scheme = scheme_of(form)
     prediction = scheme.predict(target, steps)
     if isinstance(target.spectrum, Sketched):
         prediction = _with_features(scheme, target, target.spectrum, steps, prediction)
-    if target.design != "gaussian" and not scheme.serves_every_design():
-        text = f"This prediction is for Gaussian data. With {target.design} data, check it by method=exact."
-        prediction.doubts[Caveat(Kind.APPROXIMATION, text)] = np.ones(len(steps), dtype=bool)
     return prediction
 
 

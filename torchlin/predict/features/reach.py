@@ -11,19 +11,18 @@ from contextlib import suppress
 import numpy as np
 import scipy
 
-from torchlin.caveats import Caveat, Kind
-from torchlin.predict.expectation import TINY, Prediction
+from torchlin.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.predict.expectation import ACCURACY, TINY, Prediction
 from torchlin.predict.scheme import Cut
 from torchlin.problems.sketched import Sketched
 from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.settings import SettingError
 from torchlin.wording import brief
 
-MAX_ERROR = 0.025  # Of the risk. It leaves a little of the 3% that is promised to the scheme itself.
 _ERROR_OF_TAIL = 0.75  # The approximation error is too low by up to this over N.
 _ERROR_OF_BIAS = 0.75  # A bias that falls like time⁻ˢ is off by about this times s(s + 1)/N.
 _ERROR_IF_ADAPTS = 10  # A step that is set by each sample's top eigenvalue multiplies that by so much.
-_SAFE_FREEDOM = 10**6  # From this N on, no risk above rounding is off by MAX_ERROR.
+_SAFE_FREEDOM = 10**6  # From this N on, no risk above rounding is off by ACCURACY.
 _DEVIATIONS = 3  # A large step is tried on eigenvalues that are so many standard deviations of the top one too large,
 _MAX_RISE = 2  # and must not have over so many times the risk there.
 _RESOLUTION = 1.25  # Eigenvalues of Σ within this factor may share a band.
@@ -34,14 +33,11 @@ _CROSSING_MARGIN = 1.5  # The predicted eigenvalue is not spread like a normal v
 _TIMES = 200  # The bias is tabulated at so many times.
 
 FEW_FEATURES = Caveat(
-    Kind.APPROXIMATION,
-    "The prediction may be off by more than 3% at {steps}: there the risk turns on which random features are drawn. "
-    "Use more features, or sample.",
+    Kind.APPROXIMATION, "There the risk turns on which random features are drawn. Use more features, or sample."
 )
 MIXED = Caveat(
     Kind.APPROXIMATION,
-    "The prediction may be off by more than 3% at {steps}: with features, it can't tell close eigenvalues apart, and "
-    "the cut falls among them.",
+    "With features, a prediction can't tell close eigenvalues apart, and the cut falls among them. Sample instead.",
 )
 
 
@@ -57,14 +53,17 @@ def least_freedom(spectrum: Sketched) -> float:
     return float(_freedom(spectrum.source, spectrum.features, np.zeros(1))[0])
 
 
-def of_approximation_error(spectrum: Sketched) -> list[Caveat]:
-    """A warning about the predicted approximation error itself, which a run reports."""
-    share = _ERROR_OF_TAIL / least_freedom(spectrum)
-    text = (
-        f"With features={brief(spectrum.features)}, the predicted approximation error may be up to {share:.0%} too "
-        "low. Sampling gives the true one."
-    )
-    return [Caveat(Kind.APPROXIMATION, text)] if spectrum.approximation_error and share > MAX_ERROR else []
+def approximation_error(spectrum: Sketched) -> tuple[float, list[Caveat]]:
+    """The predicted approximation error, which a run reports, and its own error. It is NaN if that is too large."""
+    value, error = spectrum.approximation_error, _ERROR_OF_TAIL / least_freedom(spectrum)
+    if not value or error <= ACCURACY:
+        return value, []
+    start, remedy = f"With features={brief(spectrum.features)},", "Sampling gives the true one."
+    if error <= MAX_ERROR:
+        text = f"{start} the predicted approximation error may be off by up to {math.ceil(100 * error)}%. {remedy}"
+        return value, [Caveat(Kind.APPROXIMATION, text)]
+    text = f"{start} no approximation error is given, as its prediction may be off by over a tenth. {remedy}"
+    return math.nan, [Caveat(Kind.APPROXIMATION, text)]
 
 
 def _error_of_bias(spectrum: Sketched, bias: Array, freedom: float) -> Array:
@@ -80,16 +79,15 @@ def _error_of_bias(spectrum: Sketched, bias: Array, freedom: float) -> Array:
     return np.interp(-np.log(np.maximum(bias, TINY)), np.maximum.accumulate(-np.log(left)), error)
 
 
-def is_in_doubt(spectrum: Sketched, found: Prediction, adapts: bool) -> np.ndarray:
+def error_of_draws(spectrum: Sketched, found: Prediction, adapts: bool) -> Array:
     """For each step. `found` is the prediction on the spectrum alone, which has the approximation error as noise."""
     if (freedom := least_freedom(spectrum)) > _SAFE_FREEDOM:
-        return np.zeros(len(found.variance), dtype=bool)
+        return np.zeros(len(found.variance))
     A = spectrum.approximation_error
     with np.errstate(invalid="ignore"):  # A step may diverge.
         of_tail = A + found.variance * (A / spectrum.noise_var if A else 0)
         of_bias = found.bias * _error_of_bias(spectrum, found.bias, freedom) * (_ERROR_IF_ADAPTS if adapts else 1)
-        error = _ERROR_OF_TAIL * (of_tail / freedom + (found.variance + A - of_tail) / spectrum.features) + of_bias
-        return error > MAX_ERROR * (found.risk + A)
+        return _ERROR_OF_TAIL * (of_tail / freedom + (found.variance + A - of_tail) / spectrum.features) + of_bias
 
 
 def error_at_cut(spectrum: Sketched, n: int, cut: Cut) -> float:

@@ -18,7 +18,7 @@ from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.settings import SettingError
 
 MAX_ERROR = 2e-3  # The most by which the fit may miss the scaled gain.
-_LEAST_RELATIVE_RISK = 1e-29  # A risk below this share of the signal is reported as possible rounding error.
+_LEAST_RELATIVE_RISK = 1e-29  # A risk below this share of the signal may be all rounding error.
 
 # The grid of x, descending. It is finest around the knee.
 _X = np.exp(np.concatenate([np.arange(21, 3, -1 / 16), np.arange(3, -3, -1 / 256), np.arange(-3, -16, -1 / 16)]))
@@ -132,5 +132,9 @@ def poles_of(form: GivenGain, top: float) -> Poles:
 def predict(form: GivenGain, spectrum: Spectrum, n: int) -> Prediction:
     poles = poles_of(form, top=2 * rational.gram_estimate(spectrum, n))  # The 2 leaves room for fluctuation.
     bands = spectrum.bands().coarse(rational.NEGLIGIBLE * poles.start[0])
-    risk = rational.of_poles(bands, float(n), spectrum.noise_var, poles, lambda lam: 1 - lam * _gain(form, lam))
+
+    def residual(mu: Array) -> Array:
+        return 1 - mu * _gain(form, mu)
+
+    risk = rational.of_poles(bands, float(n), spectrum.noise_var, poles, residual).with_rare_samples(bands, n, residual)
     return risk.prediction(floor=_LEAST_RELATIVE_RISK * spectrum.signal)

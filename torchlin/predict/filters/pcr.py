@@ -6,9 +6,10 @@ import numpy as np
 import scipy
 
 from torchlin.forms.contours import CUT, Complex, Poles
+from torchlin.forms.filters import Tikhonov
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
 from torchlin.predict.filters import kappa as kappas
-from torchlin.predict.filters import rational
+from torchlin.predict.filters import rare_samples, rational
 from torchlin.predict.filters.rational import NEGLIGIBLE, Risk
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 
@@ -18,7 +19,7 @@ _SERIES_BELOW = 1e-4  # For smaller |u|, log(1 − u) + u cancels, and its leadi
 _LEAST_THRESHOLD = 1e-200  # Thresholds are raised to this, so that nothing underflows.
 
 # For PCR by threshold.
-_KEEPS_ALL = 1e-6  # Times the least sample eigenvalue over n², this is the threshold that stands for 0.
+_ERROR_OF_SCATTER = 0.5  # The error that is left, as a share of the change that the thresholds' scatter makes.
 _REFINEMENTS = 3  # The bands are refined at most so many times around the eigenvalue that meets the threshold,
 _SAME_LEVEL = 1e-3  # or until that eigenvalue moves by less than this share.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # Gauss–Hermite's rule, for a mean over a standard normal.
@@ -79,13 +80,21 @@ def _bands_around(spectrum: Spectrum, n: int, rho: Array) -> tuple[Bands, float]
     return bands, level
 
 
+def _keeping_all(spectrum: Spectrum, n: int) -> Prediction:
+    """PCR that keeps every component is least squares."""
+    rational.check_ridge(Tikhonov(0.0), spectrum, n)
+    return rational.predict_ridge(Tikhonov(0.0), spectrum, n, np.ones(1))
+
+
 def by_threshold(spectrum: Spectrum, n: int, threshold: float) -> Prediction:
     """Predict PCR that keeps the sample's eigenvalues above `threshold`.
 
     A real sample's eigenvalues scatter by 1/√n more than the equivalent's. So the risk is averaged over thresholds
     that scatter by as much, and the change that this makes takes the place of the term of order 1/n.
     """
-    rho = np.array([max(threshold, _KEEPS_ALL * spectrum.least_sample_eigenvalue(n) / n**2, _LEAST_THRESHOLD)])
+    if threshold == 0:
+        return _keeping_all(spectrum, n)
+    rho = np.array([max(threshold, _LEAST_THRESHOLD)])
     bands, level = _bands_around(spectrum, n, rho)
     floor = LEAST_RELATIVE_RISK * spectrum.signal
     if n > rational.LARGE_N:
@@ -97,7 +106,8 @@ def by_threshold(spectrum: Spectrum, n: int, threshold: float) -> Prediction:
     unscattered = len(_NODES) // 2
     bias_shift = mean.bias - risks.bias[unscattered]
     variance_shift = mean.variance - risks.variance[unscattered]
-    return mean._replace(bias_shift=bias_shift, variance_shift=variance_shift).prediction(floor)
+    error = _ERROR_OF_SCATTER * abs(bias_shift + variance_shift) + rare_samples.of_threshold(bands, float(n), rho[0])
+    return mean._replace(fluctuation=mean.fluctuation + error).prediction(floor)
 
 
 def _bracket(spectrum: Spectrum, n: int, k: float, eigenvalue: float) -> tuple[float, float]:
@@ -143,5 +153,10 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
 def by_components(spectrum: Spectrum, n: int, components: Array) -> Prediction:
     """Predict PCR for each of these numbers of components."""
     floor = LEAST_RELATIVE_RISK * spectrum.signal
-    of_none = Prediction(np.array([spectrum.signal]), np.zeros(1), {})
-    return Prediction.joined([_by_count(spectrum, n, k).prediction(floor) if k else of_none for k in components])
+
+    def with_count(k: float) -> Prediction:
+        if k == 0:
+            return Prediction(np.array([spectrum.signal]), np.zeros(1), {})
+        return _keeping_all(spectrum, n) if k >= min(n, spectrum.d) else _by_count(spectrum, n, k).prediction(floor)
+
+    return Prediction.joined(list(map(with_count, components)))

@@ -7,11 +7,11 @@ For a residual Σⱼ cⱼzⱼ/(μ + zⱼ), with κⱼ = κ(zⱼ), and with sums 
     bias     = Σ e(Σⱼ cⱼ·left_j)² + Σⱼₖ cⱼcₖ Bⱼₖ γⱼₖ/(1 − γⱼₖ)
     variance = σ² Σⱼₖ cⱼcₖ γⱼₖ/(1 − γⱼₖ)
 
-To both, `finite_size` adds the term of order 1/n. Its size is also the measure of what error is left.
-The freedom is n(1 − γ) at the real penalty that is like the filter. For least squares it is n − d.
+To both, `finite_size` adds the term of order 1/n, which is called the shift, and `hard_edge` the later terms near n = d.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,24 +19,23 @@ import numpy as np
 from torchlin.caveats import Caveat, Kind
 from torchlin.forms.contours import Complex, Poles
 from torchlin.forms.filters import SHORT, Descent, Flow, RationalFilter, Tikhonov
-from torchlin.predict.expectation import ERROR_MARGIN, LEAST_RELATIVE_RISK, ROUNDING, Prediction
-from torchlin.predict.filters import finite_size
+from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Prediction, beyond_accuracy
+from torchlin.predict.filters import finite_size, rare_samples
 from torchlin.predict.filters import kappa as kappas
+from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
 from torchlin.settings import SettingError
 
-# When a prediction gets a warning. A shift is the term of order 1/n.
-MAX_SHIFT = 0.1  # If the shift is more of the risk than this, the term of order 1/n² may matter too.
-MAX_MISSING = 0.025  # The same limit for a prediction that lacks some of the shift.
-MAX_MISSING_OF_FLOW = 0.05  # The same limit where the missing part is estimated from gradient flow.
-MAX_BIAS_SHIFT = 0.25  # The limit on the bias's own shift, as a share of the bias.
-MIN_BIAS_SHARE = 0.1  # That limit applies only to a bias that is more of the risk than this.
-MIN_FREEDOM = 35  # Near n = d the expansion is in 1/freedom, not 1/n, and 1/35 is about the 3% that NEAR_D names.
+# The error that the shift leaves, as measured against sampling, with a margin. A shift is relative here.
+_ERROR_OF_VARIANCE = 0.5  # Times the square of the variance's shift.
+_ERROR_OF_BIAS = 1.0  # Times the square of the bias's shift, in the exponent.
+_ERROR_IF_ADAPTS = 1.5  # Times the shift itself, if the step adapts to each sample and so undoes its fluctuation.
+_ROUNDING_MARGIN = 3  # The estimate of the rounding error gives only its order.
 
-LARGE_N = 1e9  # Beyond this n, the shift is below 1e-5 of any risk that is above rounding, and is left out.
+LARGE_N = 1e9  # Beyond this freedom, the shift is below 1e-5 of any risk that is above rounding, and is left out.
 NEGLIGIBLE = 1e-6  # Eigenvalues below this share of the penalty are hardly learnt, and are merged into one band.
-_NO_FREEDOM = 1e-9  # A freedom below this share of n counts as 0.
+_NO_FREEDOM = 1e-12  # A freedom below this share of n is lost in rounding.
 _NEAR_TRUE_RESIDUAL = 3e-3  # The true residual is used where the poles' sum is within this of it.
 _ERROR_PER_CHANGE = 3  # The poles' error then counts at this multiple of κ/z − 1, and at most in full.
 _MAX_EXPONENT = 3  # The shift changes the bias by a factor between e^-3 and e^3.
@@ -51,40 +50,45 @@ _DEVIATIONS_IF_SHORT = 1.5  # ‖XXᵀ‖/n is taken so many standard deviations
 _DEVIATIONS_IF_LONG = 4  # and so many in a longer one, in which a rare sample that diverges has time to matter.
 
 NEAR_D = Caveat(
-    Kind.APPROXIMATION, "The prediction may be off by more than 3%: n is small, or near d. Use method=exact."
+    Kind.APPROXIMATION,
+    "About as many directions are fitted as there are rows, so rare samples weigh on the expected risk. Regularise "
+    "more, or change n.",
 )
 FLUCTUATES = Caveat(
     Kind.APPROXIMATION,
-    "The prediction may be off by more than 5% at {steps}: at this n, the risk turns on how the sample's eigenvalues "
-    "fluctuate. Use method=exact, or a larger n.",
+    "At this n, the risk turns on how the sample's eigenvalues fluctuate. Use a larger n, or sample.",
 )
 
 
 class Risk(NamedTuple):
-    """The predicted risk at each time, and what is needed to judge its accuracy."""
+    """The predicted risk at each time, and what is needed to judge its accuracy. The errors are absolute."""
 
     bias: Array
     variance: Array
-    bias_shift: Array  # The term of order 1/n, which `bias` includes.
+    bias_shift: Array  # The terms beyond the equivalent, which `bias` includes.
     variance_shift: Array  # The same for `variance`.
-    rounding: Array  # How far the bias may be off by rounding and by the poles' error.
+    near_d: Array  # The error by the terms that `hard_edge` leaves out.
+    fluctuation: Array  # The error by the other terms that are left out.
+    rounding: Array  # The error by rounding and by the poles.
     freedom: Array
 
-    def prediction(self, floor: float, max_shift: float = MAX_SHIFT) -> Prediction:
-        """Attach the caveats. A risk below `floor` may be rounding error, and `max_shift` limits the shift's share."""
+    def with_rare_samples(self, bands: Bands, n: int, residual: Callable[[Array], Array]) -> "Risk":
+        if self.freedom.min() > LARGE_N:
+            return self
+        return self._replace(fluctuation=self.fluctuation + rare_samples.of_residual(bands, float(n), residual))
+
+    def prediction(self, floor: float, adapts: bool = False) -> Prediction:
+        """Attach the doubts. A risk below `floor` may be all rounding error."""
         if not np.isfinite(self.bias).all():
-            raise SettingError("method=predict overflows on this spectrum. Add a penalty, or use method=exact.")
+            raise SettingError("method=predict overflows on this spectrum. Regularise more.")
         bias, variance = np.maximum(self.bias, 0), np.maximum(self.variance, 0)
-        risk = bias + variance
-        lost = risk < np.maximum(floor, ERROR_MARGIN * self.rounding)
-        risk_in_doubt = abs(self.bias_shift) + abs(self.variance_shift) > max_shift * risk
-        bias_in_doubt = (abs(self.bias_shift) > MAX_BIAS_SHIFT * bias) & (bias > MIN_BIAS_SHARE * risk)
-        doubts = {
-            NEAR_D: self.freedom < MIN_FREEDOM,
-            FLUCTUATES: (risk_in_doubt | bias_in_doubt) & ~lost,
-            ROUNDING: lost,
-        }
-        return Prediction(bias, variance, doubts)
+        risk = np.maximum(bias + variance, TINY)
+        undone = _ERROR_IF_ADAPTS * (abs(self.bias_shift) + abs(self.variance_shift)) if adapts else 0
+        with np.errstate(over="ignore"):
+            rounding = np.where(bias + variance < floor, np.inf, _ROUNDING_MARGIN * self.rounding / risk)
+            errors = {NEAR_D: self.near_d / risk, FLUCTUATES: (self.fluctuation + undone) / risk}
+        doubts = {cause: np.where(rounding < 1, error, 0) for cause, error in errors.items()}
+        return Prediction(bias, variance, beyond_accuracy(doubts | {ROUNDING: rounding}))
 
 
 def gram_estimate(spectrum: Spectrum, n: int) -> float:
@@ -119,15 +123,13 @@ def of_poles(
     Args:
         true_residual: the function 1 − λg(λ) that the poles approximate. Where they come near it, they are used only
             for the difference between the sample and the population, and so their error vanishes as n grows.
-        is_smooth: whether the residual is smooth. If it is not, the term of order 1/n is left out.
+        is_smooth: whether the residual is smooth. If it is not, it gets only the shift that it has as least squares.
     """
     lam, m, energy = bands
     start_kappa = kappas.on_real_axis(bands, n, poles.start)
-    freedom = n * bands.penalty_of(start_kappa, n)[1]
-    if freedom.min() <= _NO_FREEDOM * n:
-        raise SettingError(
-            "With d = n and no penalty the expected risk is infinite. Add a penalty, or use method=exact."
-        )
+    edge = HardEdge.at(bands, n, start_kappa)
+    if edge.freedom.min() <= _NO_FREEDOM * n:
+        raise SettingError("n is so near d that float64 can't tell them apart. Regularise more, or change n.")
     kappa = kappas.of_poles(bands, n, poles.z)
     inverse = 1 / (lam + kappa[..., None])
     left = kappa[..., None] * inverse
@@ -146,19 +148,49 @@ def of_poles(
     amplification = gamma / (1 - gamma)
     leak = B * amplification  # What is not learnt acts as noise.
     bias = unlearnt + quadratic_form(poles.c, leak)
-    variance = noise_var * quadratic_form(poles.c, amplification)
-
-    bias_shift, variance_shift = np.zeros((2, len(bias)))
-    if n <= LARGE_N and is_smooth:
-        added = finite_size.correction(bands, n, left, learnt, 1 + amplification, B)
-        # The bias's term belongs in the exponent: for d = 1, gradient flow's bias is about exp(−2T + 4T²/n).
-        exponent = quadratic_form(poles.c, added.bias) / np.maximum(bias, UNDERFLOW)
-        bias_shift = bias * np.expm1(np.clip(exponent, -_MAX_EXPONENT, _MAX_EXPONENT))
-        variance_shift = noise_var * quadratic_form(poles.c, added.variance)
-
+    variance = quadratic_form(poles.c, amplification)  # For a unit of noise.
     rounding = _rounding(bands, poles.c, kappa, leak, error)
-    freedom = np.broadcast_to(freedom, bias.shape)
-    return Risk(bias + bias_shift, variance + variance_shift, bias_shift, variance_shift, rounding, freedom)
+    rounding += _EPSILON * n / edge.freedom * noise_var * quadratic_form(abs(poles.c), abs(amplification))
+
+    # From here on, the two terms of order 1/n are relative.
+    of_bias, of_variance = np.zeros((2, len(bias)))
+    if not is_smooth:
+        of_bias, of_variance = (
+            edge.ratio * (1 - unlearnt / np.maximum(bias, UNDERFLOW)) * _share_left(bands, start_kappa),
+            edge.ratio,
+        )
+    elif edge.freedom.min() <= LARGE_N:
+        added = finite_size.correction(bands, n, left, learnt, 1 + amplification, B)
+        of_bias = quadratic_form(poles.c, added.bias) / np.maximum(bias, UNDERFLOW)
+        of_variance = quadratic_form(poles.c, added.variance) / np.maximum(variance, UNDERFLOW)
+    return _shifted(bias, noise_var * variance, of_bias, of_variance, edge, poles.z.shape[1] == 1)._replace(
+        rounding=rounding
+    )
+
+
+def _share_left(bands, kappa):
+    left = kappa[:, None] / (bands.eigenvalue + kappa[:, None])
+    return left**3 @ bands.energy / np.maximum(left**2 @ bands.energy, TINY)
+
+
+def _shifted(bias: Array, variance: Array, of_bias: Array, of_variance: Array, edge: HardEdge, is_ridge: bool) -> Risk:
+    """Add the later terms to the equivalent's bias and variance, given their relative terms of order 1/n.
+
+    As far as the bias is the variance that unlearnt signal causes, its terms form the same geometric series. The rest
+    belongs in the exponent: for d = 1, gradient flow's bias is about exp(−2T + 4T²/n).
+    """
+    ratio, edge_error = edge.ratio, edge.error(is_ridge)
+    in_series = np.clip(of_bias, -ratio, ratio)
+    exponent = np.clip(of_bias - in_series, -_MAX_EXPONENT, _MAX_EXPONENT)
+    new_bias = bias * (1 + in_series / (1 - ratio)) * np.exp(exponent)
+    new_variance = variance * (1 + of_variance / (1 - ratio))
+
+    near_d = edge_error * (abs(new_variance) + abs(new_bias * in_series) / np.maximum(ratio, TINY))
+    fluctuation = _ERROR_OF_BIAS * np.expm1(exponent**2) * abs(new_bias)
+    fluctuation += _ERROR_OF_VARIANCE * (of_variance - edge.likeness * edge.size) ** 2 * abs(variance)
+    freedom = np.broadcast_to(edge.freedom, bias.shape)
+    shifts = new_bias - bias, new_variance - variance
+    return Risk(new_bias, new_variance, *shifts, near_d, fluctuation, np.zeros(len(bias)), freedom)
 
 
 def _overshoot(form: Descent, spectrum: Spectrum, n: int, deviations: float) -> float:
@@ -193,14 +225,8 @@ def check_gd(form: Descent, spectrum: Spectrum, n: int) -> None:
 
 def _untrained(spectrum: Spectrum, count: int) -> Risk:
     """Return the risk of w = 0, `count` times."""
-    return Risk(
-        bias=np.full(count, spectrum.signal, dtype=float),
-        variance=np.zeros(count),
-        bias_shift=np.zeros(count),
-        variance_shift=np.zeros(count),
-        rounding=np.zeros(count),
-        freedom=np.full(count, np.inf),
-    )
+    zeros = np.zeros((len(Risk._fields) - 2, count))
+    return Risk._make([np.full(count, spectrum.signal, dtype=float), *zeros, np.full(count, np.inf)])
 
 
 def _over_time(form: RationalFilter, spectrum: Spectrum, bands: Bands, n: int, t: Array) -> Risk:
@@ -211,28 +237,36 @@ def _over_time(form: RationalFilter, spectrum: Spectrum, bands: Bands, n: int, t
         if not len(rows):
             continue
         poles = form.poles(t[rows])
-        found = of_poles(bands.coarse(NEGLIGIBLE * poles.start.min()), float(n), spectrum.noise_var, poles)
+        coarse = bands.coarse(NEGLIGIBLE * poles.start.min())
+        found = of_poles(coarse, float(n), spectrum.noise_var, poles)
+        found = found.with_rare_samples(coarse, n, partial(form.residual, t=t[rows, None]))
         for column, values in zip(risk, found, strict=True):
             column[rows] = values
     return risk
 
 
-def _max_shift(adapts: bool) -> float:
-    """Return the limit on the shift's share of the risk.
-
-    A setting that `adapts` to each sample undoes some of the sample's fluctuation. The prediction takes no account of
-    that, and so its limit is tighter.
-    """
-    return MAX_MISSING if adapts else MAX_SHIFT
+def _least_squares(spectrum: Spectrum, n: int, t: Array) -> Prediction | None:
+    """Return the risk of least squares where it has a closed form, which is σ²d/(n − d − 1) for d ≤ n and any Σ."""
+    d = spectrum.d
+    if spectrum.noise_var and abs(n - d) <= 1:
+        raise SettingError(
+            f"The expected risk of least squares is infinite, because n={n} is within 1 of the dimension, {d}. "
+            "Regularise, or change n."
+        )
+    if d > n:
+        return None
+    variance = spectrum.noise_var and spectrum.noise_var * d / (n - d - 1)
+    return Prediction(np.where(t > 0, 0.0, spectrum.signal), np.where(t > 0, float(variance), 0), {})
 
 
 def predict_ridge(form: Tikhonov, spectrum: Spectrum, n: int, t: Array, adapts: bool = False) -> Prediction:
     """Predict ridge's risk, which is the same at every t > 0."""
+    if form.penalty == 0 and (known := _least_squares(spectrum, n, t)):
+        return known
     is_near_lower_edge = form.penalty < 0 and spectrum.d < n  # The smallest eigenvalues then matter most.
     bands = spectrum.bands_near(0) if is_near_lower_edge else spectrum.bands()
-    # Ridge's one pole leaves nothing to cancel, so with noise even a tiny risk keeps its digits.
-    floor = 0 if spectrum.noise_var > 0 else LEAST_RELATIVE_RISK * spectrum.signal
-    return _over_time(form, spectrum, bands, n, t).prediction(floor, _max_shift(adapts))
+    # Ridge's one pole leaves nothing to cancel, so even a tiny risk keeps its digits.
+    return _over_time(form, spectrum, bands, n, t).prediction(UNDERFLOW * spectrum.signal, adapts)
 
 
 def predict_gd(form: Descent, spectrum: Spectrum, n: int, t: Array, adapts: bool = False) -> Prediction:
@@ -242,22 +276,14 @@ def predict_gd(form: Descent, spectrum: Spectrum, n: int, t: Array, adapts: bool
     if late.any():  # Talbot's contour leaves out the eigenvalues that oscillate, so their bias counts as error.
         left_per_step = max(_overshoot(form, spectrum, n, _DEVIATIONS_IF_LONG) - 1, 0)
         risk.rounding[late] += spectrum.signal * left_per_step ** (2 * t[late])
-    return risk.prediction(LEAST_RELATIVE_RISK * spectrum.signal, _max_shift(adapts))
+    return risk.prediction(LEAST_RELATIVE_RISK * spectrum.signal, adapts)
+
+
+def risk_of_flow(spectrum: Spectrum, n: int, times: Array) -> Risk:
+    """Return gradient flow's risk, by whose shift another scheme may judge the one that it lacks."""
+    return _over_time(Flow(np.inf), spectrum, spectrum.bands(), n, times)
 
 
 def predict_flow(form: Flow, spectrum: Spectrum, n: int, t: Array, adapts: bool = False) -> Prediction:
     """Predict gradient flow's risk at each time t."""
-    risk = _over_time(form, spectrum, spectrum.bands(), n, t)
-    return risk.prediction(LEAST_RELATIVE_RISK * spectrum.signal, _max_shift(adapts))
-
-
-def doubts_of_flow(spectrum: Spectrum, n: int, times: Array, risk: Array, share: Array) -> dict[Caveat, np.ndarray]:
-    """Return the caveats of another scheme's `risk`, which lacks this `share` of the term of order 1/n.
-
-    The size of that term is taken from gradient flow at the same `times`.
-    """
-    if n > LARGE_N:
-        return {}
-    flow = _over_time(Flow(np.inf), spectrum, spectrum.bands(), n, times)
-    missing = share * abs(flow.bias_shift + flow.variance_shift)
-    return {NEAR_D: flow.freedom < MIN_FREEDOM * share, FLUCTUATES: missing > MAX_MISSING_OF_FLOW * risk}
+    return risk_of_flow(spectrum, n, form.times(t)).prediction(LEAST_RELATIVE_RISK * spectrum.signal, adapts)

@@ -9,8 +9,9 @@ import numpy as np
 
 from torchlin.forms.contours import Poles
 from torchlin.forms.filters import Descent, Flow, GivenGain, Threshold, Tikhonov, TopComponents
-from torchlin.predict.expectation import Prediction
+from torchlin.predict.expectation import ACCURACY, Prediction
 from torchlin.predict.filters import fitted_gain, kappa, pcr, rational
+from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
 from torchlin.predict.scheme import Coefficients, Cut, F, Scheme, Target
 from torchlin.problems import Table
@@ -43,7 +44,7 @@ class _ByPoles(Scheme[F]):
 
     @classmethod
     def coefficients(cls, forms: Sequence[F], target: Target) -> Coefficients:
-        """Apply the formula in rational.py, without its term of order 1/n."""
+        """Apply the formula in rational.py, with only those later terms that least squares has near n = d."""
         bands, n, poles = target.spectrum.bands(), float(target.n), cls.poles(forms)
         lam, m, _ = bands
         kappas = kappa.of_poles(bands, n, poles.z)[..., None]
@@ -53,12 +54,15 @@ class _ByPoles(Scheme[F]):
 
         residual = 2 * (poles.c[:, None] @ left).real[:, 0]
         leaks = [quadratic_form(poles.c * left[..., band], amplification) for band in range(len(lam))]
-        bias = residual**2 + np.transpose(leaks)
-        variance = quadratic_form(poles.c, amplification)
 
-        freedom = n * bands.penalty_of(kappa.on_real_axis(bands, n, poles.start), n)[1]
-        near_d = np.broadcast_to(freedom < rational.MIN_FREEDOM, len(forms))
-        return Coefficients(np.column_stack([bias, variance]), near_d)
+        # What a band leaves unlearnt acts as noise, and so grows with the variance.
+        start = kappa.on_real_axis(bands, n, poles.start)
+        edge = HardEdge.at(bands, n, start)
+        growth = (edge.ratio / (1 - edge.ratio))[:, None]
+        bias = residual**2 + np.transpose(leaks) * (1 + growth * start[:, None] / (lam + start[:, None]))
+        variance = quadratic_form(poles.c, amplification)[:, None] * (1 + growth)
+        in_doubt = np.broadcast_to(~(edge.error(is_ridge=cls is OfRidge) <= ACCURACY), len(forms))
+        return Coefficients(np.hstack([bias, variance]), in_doubt)
 
 
 class OfGD(_ByPoles[Descent]):
