@@ -86,9 +86,10 @@ def _with_features(
         for error in (reach.error_of_crossings, reach.error_at_cut)
     )
     risk = np.maximum(found.risk + spectrum.approximation_error, TINY)
-    with np.errstate(invalid="ignore", over="ignore"):  # A step that has diverged is reported as that.
+    counts = np.not_equal(steps, 0) & (risk < np.inf)  # The start is known, and a divergence is reported as that.
+    with np.errstate(invalid="ignore", over="ignore"):
         errors = {reach.FEW_FEATURES: of_draws + crossing, reach.MIXED: mixing}
-        doubts = beyond_accuracy({cause: np.where(risk < np.inf, error / risk, 0) for cause, error in errors.items()})
+        doubts = beyond_accuracy({cause: np.where(counts, error / risk, 0) for cause, error in errors.items()})
     return reach.with_approximation_error(spectrum, found._replace(doubts=found.doubts | doubts))
 
 

@@ -28,6 +28,9 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # Gauss–Hermite's ru
 _WIDTH = 5e-4  # In log μ. The sample's eigenvalues within this of a threshold count as equal.
 _NEGLIGIBLE_BY_COUNT = 1e-9  # Eigenvalues below this share of λ_k are merged into one band.
 _COUNT_SLACK = 1e-7  # The counts k(1 ± this) are sought, which are met at the two ends of a gap in the spectrum.
+# The errors that were measured against sampling, with a margin.
+_ERROR_OF_BIAS, _ERROR_OF_VARIANCE = 2.5, 0.8  # Relative, and over n − k + 1.
+_ERROR_OF_SWAPS = 0.03  # The most by which the chance is off that the components on either side of the cut swap.
 _SECTIONS = 8  # Each round of that search cuts its bracket into so many parts.
 _FEW_COMPONENTS = 100  # For fewer components the bracket is widened by the whole trace.
 
@@ -150,6 +153,16 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
     return _mean(_at_thresholds(bands, float(n), spectrum.noise_var, rho), np.array([share, 1 - share]))
 
 
+def _with_error(risk: Risk, spectrum: Spectrum, n: int, k: float) -> Risk:
+    """Add the error of the missing term of order 1/n, and of the chance that components k and k + 1 change places."""
+    freedom = float(n - k + 1)
+    missing = (_ERROR_OF_BIAS * risk.bias + _ERROR_OF_VARIANCE * risk.variance) / freedom
+    (last, following), energies = spectrum.coordinates([k, k + 1])
+    gap = math.log(max(last, TINY) / max(following, TINY))
+    swaps = min(scipy.special.ndtr(-gap * math.sqrt(freedom) / 2), _ERROR_OF_SWAPS) * np.ptp(energies)
+    return risk._replace(fluctuation=risk.fluctuation + missing + swaps)
+
+
 def by_components(spectrum: Spectrum, n: int, components: Array) -> Prediction:
     """Predict PCR for each of these numbers of components."""
     floor = LEAST_RELATIVE_RISK * spectrum.signal
@@ -157,6 +170,10 @@ def by_components(spectrum: Spectrum, n: int, components: Array) -> Prediction:
     def with_count(k: float) -> Prediction:
         if k == 0:
             return Prediction(np.array([spectrum.signal]), np.zeros(1), {})
-        return _keeping_all(spectrum, n) if k >= min(n, spectrum.d) else _by_count(spectrum, n, k).prediction(floor)
+        return (
+            _keeping_all(spectrum, n)
+            if k >= min(n, spectrum.d)
+            else _with_error(_by_count(spectrum, n, k), spectrum, n, k).prediction(floor)
+        )
 
     return Prediction.joined(list(map(with_count, components)))

@@ -7,7 +7,7 @@ For a residual Σⱼ cⱼzⱼ/(μ + zⱼ), with κⱼ = κ(zⱼ), and with sums 
     bias     = Σ e(Σⱼ cⱼ·left_j)² + Σⱼₖ cⱼcₖ Bⱼₖ γⱼₖ/(1 − γⱼₖ)
     variance = σ² Σⱼₖ cⱼcₖ γⱼₖ/(1 − γⱼₖ)
 
-To both, `finite_size` adds the term of order 1/n, which is called the shift, and `hard_edge` the later terms near n = d.
+To both, `finite_size` adds the term of order 1/n, called the shift, and `hard_edge` the later terms near n = d.
 """
 
 from collections.abc import Callable
@@ -152,25 +152,22 @@ def of_poles(
     rounding = _rounding(bands, poles.c, kappa, leak, error)
     rounding += _EPSILON * n / edge.freedom * noise_var * quadratic_form(abs(poles.c), abs(amplification))
 
-    # From here on, the two terms of order 1/n are relative.
-    of_bias, of_variance = np.zeros((2, len(bias)))
+    of_bias, of_variance = np.zeros((2, len(bias)))  # The terms of order 1/n, relative to the equivalent.
     if not is_smooth:
-        of_bias, of_variance = (
-            edge.ratio * (1 - unlearnt / np.maximum(bias, UNDERFLOW)) * _share_left(bands, start_kappa),
-            edge.ratio,
-        )
+        of_bias, of_variance = edge.ratio * _share_like_noise(bands, start_kappa, unlearnt, bias), edge.ratio
     elif edge.freedom.min() <= LARGE_N:
         added = finite_size.correction(bands, n, left, learnt, 1 + amplification, B)
         of_bias = quadratic_form(poles.c, added.bias) / np.maximum(bias, UNDERFLOW)
         of_variance = quadratic_form(poles.c, added.variance) / np.maximum(variance, UNDERFLOW)
-    return _shifted(bias, noise_var * variance, of_bias, of_variance, edge, poles.z.shape[1] == 1)._replace(
-        rounding=rounding
-    )
+    risk = _shifted(bias, noise_var * variance, of_bias, of_variance, edge, is_ridge=poles.z.shape[1] == 1)
+    return risk._replace(rounding=rounding)
 
 
-def _share_left(bands, kappa):
+def _share_like_noise(bands: Bands, kappa: Array, unlearnt: Array, bias: Array) -> Array:
+    """Return the share of the bias that comes, as variance does, from coordinates that are hardly learnt."""
     left = kappa[:, None] / (bands.eigenvalue + kappa[:, None])
-    return left**3 @ bands.energy / np.maximum(left**2 @ bands.energy, TINY)
+    hardly_learnt = left**3 @ bands.energy / np.maximum(left**2 @ bands.energy, TINY)
+    return np.clip(1 - unlearnt / np.maximum(bias, UNDERFLOW), 0, 1) * hardly_learnt
 
 
 def _shifted(bias: Array, variance: Array, of_bias: Array, of_variance: Array, edge: HardEdge, is_ridge: bool) -> Risk:

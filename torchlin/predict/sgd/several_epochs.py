@@ -8,7 +8,6 @@ import numpy as np
 
 from torchlin.caveats import Caveat, Kind
 from torchlin.forms.batches import ORDERS, fixed, replacement
-from torchlin.forms.filters import Flow
 from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
 from torchlin.modes import KURTOSIS
@@ -98,7 +97,7 @@ def _error_of_few_rows(form: Visits, spectrum: Spectrum, times: Array, found: Pr
     n, risk = form.batches.n, np.maximum(found.risk, TINY)
     if n > rational.LARGE_N:
         return np.zeros(len(times))
-    flow = rational._over_time(Flow(np.inf), spectrum, spectrum.bands(), n, times)
+    flow = rational.risk_of_flow(spectrum, n, times)
     fallen = np.log(max(spectrum.signal, TINY)) - np.log(np.maximum(found.bias, TINY))
     with np.errstate(all="ignore"):
         of_bias = abs(flow.bias_shift) / np.minimum(abs(flow.bias - flow.bias_shift), found.bias)
