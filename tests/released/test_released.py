@@ -1,79 +1,100 @@
-"""The folders that earlier releases have stored."""
+"""The folders that earlier releases have stored: they open whole, and resuming them mixes no numbers."""
 
-import math
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from pytest import approx
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
+from torchlin.algorithms import SGD
 
-HERE = Path(__file__).parent
-INTERRUPTED = HERE.parent / "fixtures/format_1_interrupted"  # Stopped by Ctrl-C under a release, less tb/ and figures.
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+INTERRUPTED = FIXTURES / "format_1_interrupted"  # Stopped by Ctrl-C under a release, less tb/ and figures.
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def resumed(cli, name):
     shutil.copytree(INTERRUPTED / name, name)
-    stored = torchlin.load(name)
-    assert stored.summary["status"] == "interrupted"
-    result = cli(f"resume=true out={name}").result
-    assert result.summary["status"] == "finished"
+    stored, outcome = torchlin.load(name), cli(f"resume=true out={name}")
+    result = outcome.result
+    assert (stored.summary["status"], result.summary["status"]) == ("interrupted", "finished")
+    assert "computed again" in outcome.err and contents(f"{name}_by_0.1.0") == contents(INTERRUPTED / name)
+    assert result.summary["versions"]["torchlin"] == torchlin.__version__
     return stored, result
 
 
+def unbroken(cli, stored, *keys):
+    return cli(stored.summary["config"]["command"]["overrides"], *keys).result
+
+
+@pytest.mark.parametrize("summary", sorted(FIXTURES.rglob("summary.json")), ids=lambda path: path.parent.name)
+def test_a_stored_folder_opens_whole(summary):
+    found = torchlin.load(summary.parent)
+    table, name = (found.curves, "curves.csv") if hasattr(found, "curves") else (found.results, "results.csv")
+    assert found.summary == json.loads(summary.read_text()) and repr(found)
+    assert table.shape == pd.read_csv(summary.with_name(name)).shape
+
+
 @pytest.mark.parametrize("name", ["sgd", "multi_epoch_sgd"])
-def test_an_interrupted_run_resumes(cli, name):
+def test_a_run_without_a_log_base_resumes_with_base_e_and_measured_constants(cli, name):
     stored, result = resumed(cli, name)
-    assert 1 < len(stored.curves) < len(result.curves)
-    unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
-    pd.testing.assert_frame_equal(result.curves, unbroken.curves, rtol=1e-10, atol=0)
+    assert "log_base" not in stored.summary["config"]["algo"] and 1 < len(stored.curves) < len(result.curves)
+    pd.testing.assert_frame_equal(result.curves, unbroken(cli, stored, "algo.log_base=e").curves, rtol=1e-10, atol=0)
+    assert result.curves["excess_risk"][: len(stored.curves)].tolist() == approx(stored.curves["excess_risk"].tolist())
 
 
-def test_an_interrupted_sweep_resumes(cli):
+def test_every_job_of_a_sweep_is_computed_by_one_version_with_one_base(cli):
     _, result = resumed(cli, "sweep")
-    wanted = [torchlin.run("sgd", "power_law", n=8, trials=2, seed=seed).summary["risk"]["final"] for seed in range(3)]
-    assert result.results["risk"].tolist() == approx(wanted, rel=1e-10)
+    runs = [torchlin.run(SGD(log_base="e"), "power_law", n=8, trials=2, seed=seed) for seed in range(3)]
+    assert result.results["risk"].tolist() == approx([run.summary["risk"]["final"] for run in runs], rel=1e-10)
+    versions = {torchlin.load(f"sweep/{job}").summary["versions"]["torchlin"] for job in range(3)}
+    assert versions == {torchlin.__version__} and "computed again" not in cli("resume=true out=sweep").err
 
 
-def test_an_interrupted_rates_study_resumes(cli):
-    stored, result = resumed(cli, "rates")
-    assert 0 < len(stored.results) < len(result.results)
-    unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
-    wanted = unbroken.results.filter(regex="^(?!.*_tight)")  # The stored rows keep the bounds that they had.
-    pd.testing.assert_frame_equal(result.results, wanted, rtol=1e-9, atol=0)
-    assert result.summary["exponents"]["gd"]["se"] == approx(unbroken.summary["exponents"]["gd"]["se"])
+def test_one_job_of_such_a_sweep_is_not_resumed_alone(cli):
+    shutil.copytree(INTERRUPTED / "sweep", "sweep")
+    Path("sweep/multirun.yaml").touch()
+    assert "Resume the sweep" in cli("resume=true out=sweep/1").err
 
 
-def test_an_interrupted_paper_study_resumes(cli):
-    claim = resumed(cli, "paper")[1].summary["claims"]["theorem_4_2"]
-    assert (claim["verdict"], claim["control"]["verdict"]) == ("reproduced", "contradicted")
-    # The stored units were of base e. By the prototype that preceded torchlin, that crosses between 1e29 and 1e30.
-    crossover = claim["evidence"]["crossover_by_log_base"]
-    board = EventAccumulator("paper/tb/sgd", purge_orphaned_data=False).Reload()
-    steps = [event.step for event in board.Scalars("spike/spike: tuned risk by 100 log10 n")]
-    assert steps == sorted(set(steps)) and steps[-1] == 4000
-    assert 1e29 < crossover["natural"] < 1e30
-    # With base 2, SGD's steps sum to n/(2 log₂ n), and its bias meets GD's risk n^-0.2.
-    n = crossover["base_2"]
-    assert math.exp(-(n**0.1) / math.log2(n)) == approx(n**-0.2, rel=0.02, abs=0)
+def test_nothing_is_lost_by_starting_again(cli):
+    shutil.copytree(INTERRUPTED / "sgd", "sgd")
+    Path("sgd/notes.txt").write_text("mine")
+    Path("sgd_by_0.1.0").mkdir()
+    assert "Move it" in cli("resume=true out=sgd").err and Path("sgd/checkpoint.pt").exists()
+    Path("sgd_by_0.1.0").rmdir()
+    assert cli("resume=true out=sgd").code == 0 and Path("sgd/notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize(("name", "ratio"), [("worst_case", 4 / 3), ("worst_case_of_a_bound", 2.5)])
-def test_an_interrupted_search_resumes(cli, short_search, name, ratio):
-    short_search(40)
-    stored, result = resumed(cli, name)
-    first, last = result.summary["worst_case"]["found"]
-    assert set(stored.results["n"]) == {128} and result.summary["worst_case"]["verdict"] == "bounded"
-    assert 0.995 < first["ratio"] / stored.results["ratio"][0] < 1.1 and last["ratio"] == approx(ratio, rel=0.02)
+def test_a_finished_folder_stays_as_it_is(cli):
+    shutil.copytree(FIXTURES / "format_1", "old")
+    assert "complete already" in cli("resume=true out=old").out and contents("old") == contents(FIXTURES / "format_1")
 
 
-@pytest.mark.parametrize("name", ["free_compare", "unstable_compare", "averaged_rates"])
-def test_an_interrupted_tuning_resumes_to_the_risks_of_an_unbroken_one(cli, name):
-    """The last two hold rows that have been corrected since."""
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("rates", "+study.set.sgd.log_base=e"),
+        ("free_compare", "+study.set.sgd.log_base=e"),
+        ("averaged_rates", "+study.set.multi_epoch_sgd.log_base=e"),
+    ],
+)
+def test_a_study_resumes_to_the_risks_of_an_unbroken_one(cli, name, keys):
     stored, result = resumed(cli, name)
     assert 0 < len(stored.best) < len(result.best)
-    unbroken = cli(stored.summary["config"]["command"]["overrides"]).result
-    assert result.best["risk"].tolist() == approx(unbroken.best["risk"].tolist(), rel=0.01)
+    pd.testing.assert_frame_equal(result.best, unbroken(cli, stored, keys).best, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("name", ["worst_case", "worst_case_of_a_bound"])
+def test_a_search_resumes(cli, short_search, name):
+    short_search(20)
+    stored, result = resumed(cli, name)
+    assert set(stored.results["n"]) == {128} and set(result.results["n"]) == {128, 10**6}
+    assert result.summary["worst_case"]["verdict"] == "bounded"

@@ -1,6 +1,5 @@
 """Resuming is refused once the user's code computes something else, and only then."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -139,30 +138,6 @@ def test_code_whose_unit_has_not_run_may_be_mended(cli, edit, monkeypatch):
 def test_an_optimizer_that_never_repeats_itself_resumes(cli, edit, monkeypatch):
     interrupt(cli, monkeypatch, f"{TORCH}.Unseeded", 2)
     assert cli("resume=true out=folder").result.summary["status"] == "finished"
-
-
-def test_a_folder_without_the_numbers_resumes(cli, edit, monkeypatch):
-    interrupt(cli, monkeypatch, f"{RATES} study.algos=[filter]")
-    summary = json.loads(Path("folder/summary.json").read_text())
-    del summary["own_code"]
-    Path("folder/summary.json").write_text(json.dumps(summary))
-    edit("1 / (mu", "0.9 / (mu")
-    assert cli("resume=true out=folder").result.summary["status"] == "finished"
-
-
-def test_the_numbers_are_those_that_folders_hold(cli, edit):
-    """If they moved, every stored folder with a user's code would be refused."""
-    runs = {
-        "filter": "--config-dir configs algo=filter n=8",
-        "epochs": f"{EPOCHS} algo.schedule=mine.schedule algo.order=mine.order +overlay.mine=mine.bound",
-        "torch": f"{TORCH}.Clipped ++algo.optimizer.lr=0.1 algo.batch_size=3",
-    }
-    found = {name: cli(keys).result.summary["own_code"]["the run"]["the algorithm"] for name, keys in runs.items()}
-    stored = json.loads((Path(__file__).parents[1] / "fixtures/own_code.json").read_text())
-    assert {name: set(parts) for name, parts in found.items()} == {name: set(parts) for name, parts in stored.items()}
-    for name, parts in stored.items():
-        for part, numbers in parts.items():
-            assert numbers and found[name][part] == pytest.approx(numbers, rel=1e-9), part
 
 
 def test_built_ins_have_no_numbers(cli):

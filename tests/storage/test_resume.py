@@ -216,14 +216,11 @@ def test_a_sweep_of_a_changed_config_is_not_resumed(cli, interrupt):
     assert "short.yaml has changed" in cli("resume=true out=sweep").err
 
 
-@pytest.mark.parametrize("as_released", [False, True])
-def test_a_sweep_of_a_changed_table_is_not_resumed(cli, interrupt, as_released):
+def test_a_sweep_of_a_changed_table_is_not_resumed(cli, interrupt):
     Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
     interrupt(3)
     assert cli("-m problem=file problem.path=t.csv n=8 algo.steps=5 seed=0,1,2 out=sweep").code == 130
     assert not Path("sweep/1/checkpoint.pt").exists()
-    for path in Path("sweep").glob("*/summary.json") if as_released else ():
-        path.write_text(path.read_text().replace("fingerprint", "unknown"))
     Path("t.csv").write_text("eigenvalue,weight\n1,2\n")
     assert "problem has changed" in cli("resume=true out=sweep").err
     Path("t.csv").write_text("eigenvalue,weight\n1,1\n")

@@ -17,11 +17,12 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from torchlin import keys
+from torchlin import __version__, keys
 from torchlin.cli import mistakes, naming, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
 from torchlin.config import CONF
 from torchlin.settings import SettingError
+from torchlin.storage import older_formats
 from torchlin.storage.folder import read_summary
 
 
@@ -109,8 +110,11 @@ def _job(config: DictConfig) -> float | None:
             resume.replay(saved, folder, execute)
         else:
             settings: dict[str, Any] = _settings(config) | {"out": str(folder)}
-            command = settings["command"]
-            command["swept"] = naming.swept_words(command["overrides"], read_summary(folder.parent)["arguments"])
+            command, whole = settings["command"], read_summary(folder.parent)
+            command["swept"] = naming.swept_words(command["overrides"], whole["arguments"])
+            if older_formats.sweeps_with_base_e(whole):
+                resume.add_users_folders(settings)
+                settings = older_formats.with_base_e(settings, replaces=True)
             execute(settings, resuming=True)
     return sweep.final_risk(folder)
 
@@ -128,7 +132,7 @@ def _dispatch() -> int:
     arguments = _parse(sys.argv[1:])
     if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):
         saved, folder, launcher = request
-        if saved["kind"] != "sweep":
+        if saved["kind"] != "sweep" or older_formats.version_of(saved) != __version__:  # Then it is complete.
             resume.replay(saved, folder, execute)
             return 0
         replaced = ("hydra/launcher", "hydra.launcher") if any("hydra/launcher" in w for w in launcher) else ()

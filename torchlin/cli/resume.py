@@ -12,10 +12,12 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
+from torchlin import __version__
 from torchlin.cli.mistakes import GROUPS, key_of
 from torchlin.settings import SettingError
 from torchlin.storage import older_formats
 from torchlin.storage.folder import COMPLETE, read_summary
+from torchlin.storage.restart import restart
 
 
 def _same(given: Any, saved: Any) -> bool:
@@ -66,6 +68,14 @@ def requested(words: list[str]) -> tuple[dict[str, Any], Path, list[str]] | None
     started_in = saved["config"].get("command", {}).get("paths", ["."])[0]
     if Path(started_in).is_dir():
         os.chdir(started_in)  # Where its relative paths lead from.
+    if (version := older_formats.version_of(saved)) != __version__ and saved["status"] not in COMPLETE:
+        add_users_folders(saved["config"])
+        copy, saved = restart(folder, saved), read_summary(folder)
+        print(
+            f"torchlin {version} started {folder}, and {__version__} may give other numbers. So all of it is computed "
+            f"again. What it held is kept in {copy}.",
+            file=sys.stderr,
+        )
     return saved, folder, [str(overrides[key].input_line) for key in hydra_keys]
 
 

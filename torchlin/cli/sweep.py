@@ -19,9 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import add_users_folders, hint
-from torchlin.config import build_group
 from torchlin.settings import SettingError
-from torchlin.storage import older_formats
 from torchlin.storage.folder import COMPLETE, Folder, current_status, new_summary, owner, read_summary
 
 _WAIT_FOR_WORKERS = 20  # Seconds. Writing a run's files takes a few.
@@ -48,14 +46,14 @@ def _summaries(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     """The folders and summaries of the jobs that got as far as their problem."""
     for job in sorted(path.glob("*/summary.json")):
         with suppress(SettingError):
-            if {"fingerprint", "problem"} & set(summary := read_summary(job.parent)):
+            if "fingerprint" in (summary := read_summary(job.parent)):
                 yield job.parent, summary
 
 
 def _require_same_problems_and_code(path: Path) -> None:
     """A table or the user's code may have been edited, and the jobs still to run would not know."""
-    from torchlin.start.from_config import own_code_of
-    from torchlin.storage.unchanged import require_same_as_recorded, require_same_code
+    from torchlin.start.from_config import fingerprint_of, own_code_of
+    from torchlin.storage.unchanged import require_same_code, require_same_problem
 
     checked = set()
     for job, summary in _summaries(path):
@@ -63,7 +61,7 @@ def _require_same_problems_and_code(path: Path) -> None:
         add_users_folders(config)
         if (problem := json.dumps([config["problem"], config["n"]])) not in checked:
             checked.add(problem)
-            require_same_as_recorded(job, summary, build_group("problem", config["problem"]).at(config["n"]))
+            require_same_problem(job, summary["fingerprint"], fingerprint_of(config))
         has_results = summary["status"] in COMPLETE and summary.get("own_code")
         if has_results and (code := json.dumps(summary["own_code"])) not in checked:
             checked.add(code)
@@ -74,9 +72,8 @@ def _edited_meanwhile(path: Path) -> list[str]:
     """Warnings about jobs that have the same keys for their problem, and different fingerprints of it."""
     versions: dict[str, dict[str, str]] = {}
     for job, summary in _summaries(path):
-        if "fingerprint" in summary:
-            problem = json.dumps([summary["config"]["problem"], summary["config"]["n"]])
-            versions.setdefault(problem, {}).setdefault(" ".join(f"{x:.9g}" for x in summary["fingerprint"]), job.name)
+        problem = json.dumps([summary["config"]["problem"], summary["config"]["n"]])
+        versions.setdefault(problem, {}).setdefault(" ".join(f"{x:.9g}" for x in summary["fingerprint"]), job.name)
     jobs = [" and ".join(each.values()) for each in versions.values() if len(each) > 1]
     return [
         f"The problem changed while the sweep ran: jobs {each} have the same keys for it, and differ." for each in jobs
@@ -88,12 +85,13 @@ def _claim(config: DictConfig) -> Folder:
     if resuming:  # Jobs that had not started are composed from the files again.
         saved = read_summary(path)
         now, then = ({**each["config"], "command": None, **each["sources"]} for each in (summary, saved))
-        if changed := [key for key in then if not older_formats.keeps(now.get(key), then[key])]:
+        if changed := [key for key in then if now.get(key) != then[key]]:
             raise SettingError(f"{changed[0]} has changed since the sweep was started. Restore it, or start again.")
         _require_same_problems_and_code(path)
     elif used := [job.name for job in path.glob("[0-9]*") if job.name.isdigit()]:
         raise SettingError(f"out={path} already holds {min(used)}/. Choose another folder, or use resume=true.")
     folder = Folder(path, summary, resuming)
+    folder.summary["config"] = summary["config"]  # One that has started again had only its arguments.
     folder.save_summary()
     return folder
 

@@ -69,6 +69,10 @@ def start(
     return start_run(Job(spec, _built("algo", config["algo"])), config, out, resume), None
 
 
+def fingerprint_of(config: Config) -> list[float]:
+    return _spec(config).full_spectrum.fingerprint()
+
+
 def own_code_of(config: Config) -> dict[str, OwnCode]:
     """What the user's code in this config computes now, by unit of work, as a summary's `own_code` has it."""
     if not config["study"]:

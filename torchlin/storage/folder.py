@@ -20,7 +20,7 @@ from torchlin.storage.csv_tables import as_csv
 
 FORMAT = 1
 COMPLETE = ("finished", "diverged")
-_OURS = (
+OUR_FILES = (
     "summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "checkpoint.pt", "sample_0.npz",
     "results.csv", "report.html", "figures", "checkpoint.json", "multirun.yaml",
 )  # fmt: skip
@@ -107,7 +107,7 @@ class Folder:
         self._started = time.monotonic() - self.summary["seconds"]
 
     def _refuse_if_used(self) -> None:
-        for name in (*_OURS, "table.tex") if self.summary["kind"] == "study" else _OURS:
+        for name in (*OUR_FILES, "table.tex") if self.summary["kind"] == "study" else OUR_FILES:
             if (self.path / name).exists():
                 raise SettingError(
                     f"out={self.path} already holds {name}. Choose another folder, or continue with resume=true."

@@ -1,78 +1,57 @@
 """All that reads what an earlier release has stored. Other code sees only today's shapes.
 
 Files may gain fields within one format. A field that is simply missing is read with a default where it is used. What
-must be converted, computed again or found elsewhere is here.
+must be converted or found elsewhere is here.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from torchlin.caveats import Kind
-
-if TYPE_CHECKING:  # The command line imports this module before it knows whether it will need NumPy.
-    from torchlin.problems import Spectrum
-
-# Of a study's checkpoint. It is raised when a result is corrected, so that the rows from before can be told.
-REVISION = 1
+from torchlin.settings import locate
 
 Saved = Mapping[str, Any]
 
-
-def _from_columns(line: Saved) -> dict[str, Any]:
-    """The fields of a SettingRow, from its line of results.csv and its `risks`, as c3298d0 saved it."""
-    saved = dict(line)
-    key, value, note, refused = saved.pop("key"), saved.pop("value"), saved.pop("note"), saved["status"] == "refused"
-    names = [name for name in line if f"{name}_applies" in line]
-    bounds: dict[str, Any] = {name: (saved.pop(name), saved.pop(f"{name}_applies"), {}) for name in names}
-    return saved | {
-        "setting": {key: value} if key else {},
-        "refusal": note if refused else None,
-        "caveats": [(Kind.OTHER, note)] if note and not refused else [],
-        "risks": saved["risks"] or (),
-        "bounds": bounds,
-    }
+_FIRST_VERSION = "0.1.0"
+_ITS_CONSTANTS = {"c1": 1, "c2": 1, "c3": 1}
 
 
-def _was_corrected_in_revision_1(rows: Sequence[Saved], config: Saved) -> bool:
-    """That corrected predicted averages of SGD, predictions for a signal that was written as an integer, and the choice
-    of settings whose mean can't be trusted.
+def version_of(summary: Saved) -> str:
+    return str(summary.get("versions", {}).get("torchlin", _FIRST_VERSION))
+
+
+def with_base_e(node: Any, replaces: bool = False) -> Any:
+    """The config with `log_base` e for each class that has this key. A value that it names stays, unless `replaces`."""
+    if isinstance(node, list):
+        return [with_base_e(item, replaces) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    found = {key: with_base_e(value, replaces) for key, value in node.items()}
+    if "_target_" in node and (replaces or "log_base" not in node):
+        target = locate("_target_", node["_target_"])
+        if isinstance(target, type) and "log_base" in inspect.signature(target).parameters:
+            found["log_base"] = "e"
+    return found
+
+
+def current_config(summary: Saved) -> dict[str, Any]:
+    """The config of a run or a study, in today's keys.
+
+    Version 0.1.0 had base e where a config names none. Its constants were all 1 unless the user had set some.
     """
-    best = next((row for row in rows if row["best"]), rows[0])
-    if best["method"] == "predict":
-        has_whole_signal = isinstance(config["problem"].get("signal"), int)
-        return has_whole_signal or any((best["fixed"] | row["setting"]).get("algo.average_last") for row in rows)
-    return len(rows) > 1 and any(kind == Kind.HEAVY_TAIL for kind, _ in best["caveats"])
+    config = dict(summary["config"])
+    if version_of(summary) == _FIRST_VERSION:
+        config = with_base_e(config)
+        if _ITS_CONSTANTS.items() <= config["bounds"].items():
+            config["bounds"] |= dict.fromkeys(_ITS_CONSTANTS)
+    return config
 
 
-def current_setting_rows(checkpoint: Saved, rows: list[Saved], known: Saved, config: Saved) -> list[Saved] | None:
-    """The saved rows of one tuning with today's fields, or None if it must be done again.
-
-    `known` has the fields that its rows may lack.
-    """
-    if "setting" not in rows[0]:
-        # Of that release's risks, only those by `exact` and above rounding have stayed as they were.
-        if any(row["method"] != "exact" or row["risk"] < 1e-15 for row in rows):
-            return None
-        return [{**known, **_from_columns(row)} for row in rows]
-    if checkpoint.get("revision", 0) < 1 and _was_corrected_in_revision_1(rows, config):
-        return None
-    return rows
-
-
-def must_train_again(checkpoint: Saved, has_users_scheduler: bool) -> bool:
-    """A run's checkpoint without `group_size` came before the corrections to how a user's scheduler is stepped."""
-    return "group_size" not in checkpoint and has_users_scheduler
-
-
-def fingerprints(summary: Saved, spectrum: Spectrum) -> tuple[list[float], list[float]]:
-    """The summary's and the spectrum's. Where a summary has none, its facts of the problem stand for it."""
-    if "fingerprint" in summary:
-        return summary["fingerprint"], spectrum.fingerprint()
-    facts = {name: value for name, value in summary["problem"].items() if isinstance(value, int | float)}
-    return list(map(float, facts.values())), [float(getattr(spectrum, name)) for name in facts]
+def sweeps_with_base_e(summary: Saved) -> bool:
+    """Whether a sweep's jobs had base e by default. They are composed from today's files, whose default is 2."""
+    is_given = any("algo.log_base" in word for word in summary["arguments"]) or "log_base" in str(summary["sources"])
+    return summary.get("base_e", version_of(summary) == _FIRST_VERSION and not is_given)
 
 
 def figures_as_pictures(folder: Path) -> dict[str, Any]:
@@ -89,10 +68,3 @@ def lacks_side(summary: Saved) -> bool:
     """Whether it is of a search that was started before there was a key study.side, and may now need it."""
     study = summary["config"].get("study") or {}
     return summary["kind"] == "study" and "bound" in study and "side" not in study
-
-
-def keeps(now: Any, saved: Any) -> bool:
-    """Whether a config has all that it had. A later release may have added keys, whose defaults change nothing."""
-    if isinstance(now, Mapping) and isinstance(saved, Mapping):
-        return all(key in now and keeps(now[key], value) for key, value in saved.items())
-    return bool(now == saved)

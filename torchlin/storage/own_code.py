@@ -1,7 +1,6 @@
 """What a user's own algorithm, schedule, order, bound or metric computes on a tiny fixed problem.
 
-A folder keeps these numbers, so that resuming can tell an edited formula from an edited comment. They are therefore
-part of the stored format: the problem, the points below and those of `Form.signature` must not change.
+A folder keeps these numbers, so that resuming can tell an edited formula from an edited comment.
 """
 
 import re

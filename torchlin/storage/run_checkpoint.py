@@ -11,9 +11,7 @@ import torch
 
 from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate.tally import State, Tally, Tick
-from torchlin.forms.loop_description import Deferred
 from torchlin.settings import SettingError
-from torchlin.storage import older_formats
 from torchlin.storage.folder import FORMAT, Folder
 from torchlin.storage.unchanged import require_same_problem
 
@@ -25,11 +23,6 @@ def _serialised(content: Any) -> io.BytesIO:
     buffer = io.BytesIO()
     torch.save(content, buffer)
     return buffer
-
-
-def _has_foreign_scheduler(tally: Tally) -> bool:
-    loop = tally.job.plan.loop
-    return bool(loop and loop.scheduler and not isinstance(loop.scheduler, Deferred))
 
 
 class RunCheckpoint:
@@ -54,12 +47,12 @@ class RunCheckpoint:
                 f"{path} is damaged, or holds more than data ({type(error).__name__}). Delete it to start again."
             ) from None
         require_same_problem(self.folder.path, saved["fingerprint"], self.fingerprint)
-        if older_formats.must_train_again(saved, _has_foreign_scheduler(tally)) or not same_columns:
+        if not same_columns:
             return None
         tally.columns = {name: column.numpy() for name, column in saved["columns"].items()}
         tally.extremes[:], tally.position = saved["extremes"].numpy(), saved["position"]
         tally.caveats = [Caveat(Kind.OTHER, text) for text in saved["warnings"]]  # A run only prints them.
-        if saved.get("group_size", tally.group_size) != tally.group_size:  # The memory limit has changed.
+        if saved["group_size"] != tally.group_size:  # The memory limit has changed.
             return None
         with suppress(pickle.UnpicklingError):  # A state that is more than data: its group starts again.
             return torch.load(io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True)

@@ -19,11 +19,9 @@ from torchlin.report.page import page
 from torchlin.report.tex import table_tex
 from torchlin.results import Row
 from torchlin.settings import SettingError
-from torchlin.storage import older_formats
 from torchlin.storage.folder import FORMAT, Folder
 from torchlin.storage.load import SHOWN
 from torchlin.storage.unchanged import require_same_code, require_same_problem
-from torchlin.tune.rows import SettingRow
 
 if TYPE_CHECKING:
     from torchlin.studies.experiment import Experiment, Rows, Unit
@@ -68,19 +66,15 @@ class StudyRecorder:
         return {name: self.done[name] for name in self.names if name in self.done}
 
     def _restore(self, units: Mapping[str, Unit]) -> dict[str, Sequence[Row]]:
-        """A saved unit whose name the study no longer has meant something else, and is left out."""
+        """A saved unit that the study doesn't have, as after an edit of a user's study, is left out."""
         if not (path := self.folder.path / CHECKPOINT).exists():
             return {}
         try:
             saved = json.loads(path.read_text(encoding="utf-8"))
-            if saved.get("checksum", _checksum(saved["units"])) != _checksum(saved["units"]):
+            if saved["checksum"] != _checksum(saved["units"]):
                 raise ValueError
-            problem, config, done = saved["fingerprint"], self.folder.summary["config"], {}
-            for name, rows in saved["units"].items():
-                if name in units and issubclass(units[name].row, SettingRow):
-                    rows = older_formats.current_setting_rows(saved, rows, units[name].known, config)
-                if name in units and rows is not None:
-                    done[name] = list(map(units[name].row.restore, rows))
+            problem, known = saved["fingerprint"], saved["units"].keys() & units
+            done = {name: list(map(units[name].row.restore, saved["units"][name])) for name in known}
         except (ValueError, KeyError, TypeError, AttributeError):
             raise SettingError(f"{path} is damaged. Delete it to start again.") from None
         require_same_problem(self.folder.path, problem, self.fingerprint)
@@ -96,7 +90,6 @@ class StudyRecorder:
     def _save(self) -> None:
         content = {
             "format": FORMAT,
-            "revision": older_formats.REVISION,
             "fingerprint": self.fingerprint,
             "units": self.saved,
             "checksum": _checksum(self.saved),

@@ -6,19 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.problems import Spectrum
 from torchlin.settings import SettingError
-from torchlin.storage import older_formats
 from torchlin.storage.own_code import OwnCode
 
 
 def require_same_problem(folder: Path, saved: list[float], now: list[float]) -> None:
     if not np.allclose(saved, now, rtol=1e-12, atol=0):
         raise SettingError(f"The problem has changed since {folder} was started. Restore it, or start again.")
-
-
-def require_same_as_recorded(folder: Path, summary: Mapping[str, Any], spectrum: Spectrum) -> None:
-    require_same_problem(folder, *older_formats.fingerprints(summary, spectrum))
 
 
 def _are_same_numbers(saved: list[float | None], now: list[float | None]) -> bool:
