@@ -85,8 +85,20 @@ def test_one_pass_of_adam_is_streamed():
     assert auto.summary["data_mode"] == "streamed" and auto.summary["risk"] == approx(dense.summary["risk"])
 
 
-def test_asgd_is_said_not_to_average_and_its_decay_is_counted():
-    with pytest.warns(UserWarning, match="tail_sgd"):
+def test_asgd_is_scored_on_its_average(exported):
+    algo = Torch(optimizer=partial(torch.optim.ASGD, lr=0.1, lambd=0, t0=0), epochs=1, batch_size=1)
+    result, (sample,) = exported(algo, Isotropic(d=4), n=200)
+    iterates = [np.zeros(4)]
+    for x, y in zip(sample["X"], sample["y"], strict=True):
+        iterates.append(iterates[-1] - 0.1 * (x @ iterates[-1] - y) * x)
+    average = np.mean(iterates[2:], axis=0)  # Torch's average forgets the first iterate.
+    of_average, of_last = (np.sum((w - sample["w_star"]) ** 2) for w in (average, iterates[-1]))
+    assert result.summary["risk"]["final"] == approx(of_average, rel=1e-4) and of_last > 2 * of_average
+    assert result.summary["warnings"] == []
+
+
+def test_asgd_is_said_not_to_average_before_t0_and_its_decay_is_counted():
+    with pytest.warns(UserWarning, match="Lower t0"):
         curves = run(Torch(optimizer=partial(torch.optim.ASGD, lr=0.1, lambd=2), epochs=30)).curves
     assert curves["step_sum"].iloc[-1] == approx(sum(0.1 / (1 + 0.2 * t) ** 0.75 for t in range(30)), rel=1e-6)
 

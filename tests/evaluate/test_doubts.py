@@ -1,8 +1,12 @@
-"""A number that can't be trusted comes with a warning, and a sound one with none."""
+"""A number that can't be trusted is withheld with its reason, and a sound one comes with no warning."""
+
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
 import scipy
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
 from torchlin import SettingError
@@ -22,28 +26,114 @@ class Cliff:
         return Table([1, 1e-9], [0.01, 0], [n, 500])
 
 
-@pytest.mark.parametrize(
-    ("algo", "problem", "keys", "words"),
-    [
-        *((OLS(), Isotropic(d=d), {}, "rare samples carry") for d in (58, 62, 64, 66)),
-        (OLS(), Isotropic(d=62), {"method": "train"}, "rare samples carry"),
-        (OLS(), Cliff(), {}, "rare samples carry"),
-        (GD(steps=1e12), Isotropic(d=64), {}, "rare samples carry"),
-        (PCR(components=64), Isotropic(d=64), {}, "rare samples carry"),
-        (GD(steps=100), Isotropic(d=3, noise_var=0), {"n": 16, "trials": 64}, "One of the 64 trials carries"),
-        (OLS(), Isotropic(d=5, noise_var=0), {}, "rounding error"),
-        *((GD(lr="2.05/gram", steps=t), PowerLaw(), {"n": 32, "method": "train"}, "diverges above") for t in (5, 200)),
-        (SGD(lr="6/trace"), Isotropic(d=4), {"n": 32, "method": "train"}, "likely unstable"),
-        (TailSGD(lr="1.5/trace", average_last=0), Isotropic(d=4), {"method": "predict"}, "likely unstable"),
-        # A literal recursion of the second moments gives 0.03222, and 128 trials 0.0008 ± 0.00007.
-        (TailSGD(lr="1/trace", schedule="linear", average_last=0), STEEP, {"n": 256}, "expected risk is 0.0322 "),
-        *((ERRATIC, STEEP, {"method": method}, "unstable in mean square") for method in ("train", "exact", "predict")),
-    ],
-)
-def test_doubtful_runs_warn(algo, problem, keys, words):
+def warned(algo, problem, words, **keys):
     with pytest.warns(UserWarning) as caught:
         result = torchlin.run(algo, problem, **{"n": 64, "method": "exact"} | keys)
     assert result.summary["status"] == "finished" and any(words in str(each.message) for each in caught)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("algo", "problem", "keys", "words"),
+    [
+        *((OLS(), Isotropic(d=d), {}, "within 3 of the dimension") for d in (61, 64, 66)),
+        (OLS(), Isotropic(d=62), {"method": "train"}, "within 3 of the dimension"),
+        (OLS(), Cliff(), {}, "within 3 of the dimension"),
+        (GD(steps=1e12), Isotropic(d=64), {}, "within 3 of the dimension"),
+        (PCR(components=64), Isotropic(d=64), {}, "at step 64, as rare samples"),
+        (GD(steps=100), Isotropic(d=3, noise_var=0), {"n": 16, "trials": 64}, "One of the 64 trials carries"),
+        # A literal recursion of the second moments gives 0.03222, and 128 trials 0.0008 ± 0.00007.
+        (TailSGD(lr="1/trace", schedule="linear", average_last=0), STEEP, {"n": 256}, "expected risk is 0.0322,"),
+        *((ERRATIC, STEEP, {"method": method}, "unstable in mean square") for method in ("train", "exact")),
+    ],
+)
+def test_a_mean_that_rare_samples_would_decide_is_withheld(algo, problem, keys, words):
+    result = warned(algo, problem, words, **keys)
+    last, trials = result.curves.iloc[-1], result.trials["risk"]
+    assert result.summary["risk"]["final"] is None and "is withheld" in repr(result).splitlines()[0]
+    assert last.filter(["excess_risk", "excess_risk_se", "bias", "variance"]).isna().all()
+    assert last["median_risk"] == np.median(trials[:, -1]) and result.figure().axes[0].get_yscale() == "log"
+
+
+def test_the_steps_before_gd_interpolates_are_given():
+    result = warned(GD(steps=1e12), Isotropic(d=64), "rare samples")
+    given = result.curves.dropna(subset="excess_risk")
+    assert 1e4 < given["step"].max() < 1e8 and given["median_risk"].isna().all()
+    assert result.summary["risk"]["best"] < 1 and "It is least at step" in repr(result)
+
+
+def test_a_curve_ends_where_rounding_begins_in_every_file(cli):
+    outcome = cli("algo=gd problem=isotropic problem.d=2 problem.noise_var=0 n=4096 algo.steps=200 trials=2")
+    risk, summary = outcome.result.curves["excess_risk"], outcome.result.summary
+    assert 1e-20 < risk.min() < 2e-20 and "can't tell it from 0" in outcome.err
+    assert summary["risk"]["final"] is summary["risk"]["best"] is None
+    events = EventAccumulator(str(outcome.folder / "tb/risk")).Reload().Scalars("excess_risk")
+    assert [event.value for event in events] == pytest.approx(risk.dropna().tolist(), rel=1e-6, abs=0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_comparison_with_a_withheld_risk_has_no_winner():
+    study = torchlin.compare(["ols", "sgd"], Isotropic(d=5, noise_var=0), n=64)
+    assert "no risk is given for least squares" in repr(study) and "wins" not in repr(study)
+    row = study.results.set_index("algo").loc["ols"]
+    assert row["status"] == "withheld" and np.isnan([row["risk"], row["tuning_risk"]]).all()
+
+
+@pytest.mark.parametrize(
+    ("algo", "problem", "keys", "words"),
+    [
+        *((GD(lr="2.05/gram", steps=t), PowerLaw(), {"n": 32, "method": "train"}, "diverges above") for t in (5, 200)),
+        (SGD(lr="6/trace"), Isotropic(d=4), {"n": 32, "method": "train"}, "likely unstable"),
+        (TailSGD(lr="1.5/trace", average_last=0), Isotropic(d=4), {"method": "predict"}, "likely unstable"),
+    ],
+)
+def test_the_start_of_a_divergence_is_named(algo, problem, keys, words):
+    warned(algo, problem, words, **keys)
+
+
+@pytest.mark.parametrize("method", ["train", "exact"])
+def test_what_float64_cannot_resolve_is_refused(method):
+    for algo in OLS(), Ridge(penalty=1e-30), *([GD(steps=1e30), PCR(components=128)] if method == "exact" else []):
+        with pytest.raises(SettingError, match=r"float64 can't resolve.*method=predict"):
+            torchlin.run(algo, Exponential(), n=128, method=method)
+    with pytest.raises(SettingError, match="float64 can't resolve"):
+        torchlin.compare(["ols"], Exponential(), n=128, method=method)
+
+
+@pytest.mark.parametrize("method", ["train", "exact"])
+def test_the_least_penalty_that_is_served_is_right(exported, method):
+    """The reference solves the normal equations in exact fractions."""
+    penalty = 1e-21
+    result, (sample,) = exported(Ridge(penalty=penalty), Exponential(a=1e4, d=12), n=8, method=method)
+    X, y = (np.vectorize(Fraction)(sample[name]) for name in "Xy")
+    system = np.column_stack([X @ X.T + np.diag([8 * Fraction(penalty)] * 8), y])
+    for row in range(8):
+        system[row] /= system[row, row]
+        system -= np.outer(system[:, row] * (np.arange(8) != row), system[row])
+    w = (X.T @ system[:, -1]).astype(float)
+    risks = [sample["eigenvalues"] @ (each - sample["w_star"]) ** 2 for each in (w, sample["w"])]
+    assert risks[0] == pytest.approx(risks[1], rel=1e-6) and result.summary["warnings"] == []
+
+
+def test_the_best_risk_is_not_the_minimum_of_noise():
+    algo, problem = TailSGD(average_last=0), PowerLaw(d=20)
+    expected = torchlin.run(algo, problem, n=400, method="predict").summary["risk"]["best"]
+    results = [torchlin.run(replace(algo, block=50), problem, n=400, seed=seed) for seed in range(12)]
+    best = [result.summary["risk"]["best"] for result in results]
+    dips = [result.curves["excess_risk"].min() for result in results]
+    assert expected == pytest.approx(0.163, abs=0.001) and np.mean(dips) < 0.4 * expected
+    assert abs(np.mean(best) - expected) < 3 * scipy.stats.sem(best) < 0.6 * expected
+    assert "by chance" in repr(results[0])
+
+
+def test_each_half_of_the_trials_is_scored_at_the_best_step_of_the_other():
+    result = torchlin.run("sgd", "power_law", n=32, trials=4)
+    risk, trials = result.summary["risk"], result.trials["risk"]
+    halves = [0, 1], [2, 3], [3, 0], [1, 2]
+    scored = [trials[half, np.delete(trials, half, axis=0).mean(0).argmin()] for half in halves]
+    assert risk["best"] == pytest.approx(np.mean(scored)) and risk["best"] > trials.mean(0).min()
+    assert risk["best_step"] == trials.mean(0).argmin()
+    assert torchlin.run("sgd", "power_law", n=32, trials=1).summary["risk"]["best"] is None
 
 
 @pytest.mark.parametrize("problem", ["spike", "power_law", "exponential", "polylog", "isotropic"])
@@ -54,7 +144,7 @@ def test_sound_runs_do_not(problem):
         assert torchlin.run(algo, problem, method="predict").summary["warnings"] == []
 
 
-@pytest.mark.parametrize(("algo", "d"), [(OLS(), 32), (OLS(), 128), (Ridge(penalty=0.01), 64), (GD(), 64)])
+@pytest.mark.parametrize(("algo", "d"), [(OLS(), 32), (OLS(), 58), (OLS(), 128), (Ridge(penalty=0.01), 64), (GD(), 64)])
 def test_nor_do_fits_away_from_n_equal_to_d_or_regularised(algo, d):
     assert torchlin.run(algo, Isotropic(d=d), n=64, method="exact").summary["warnings"] == []
 
@@ -87,7 +177,7 @@ def test_a_stable_step_is_not_passed_over_because_its_trials_were_lucky():
 def test_a_setting_that_was_passed_over_is_marked_and_not_drawn():
     study = torchlin.compare(["sgd"], STEEP, n=256, trials=32, grid={"sgd": {"lr": [0.02, 0.05, 3.2]}})
     *_, large = study.results.to_dict("records")
-    assert large["tuning_risk"] < study.results["tuning_risk"][1] and not large["best"]
+    assert large["status"] == "withheld" and np.isnan(large["risk"]) and not large["best"]
     assert "was not chosen" in large["note"] and "Passed over in sgd" in repr(study)
     assert "Tuned by method=predict in sgd" in repr(study)
     assert len(study.figures["compare"].axes[0].lines[0].get_xdata()) == 2

@@ -13,6 +13,7 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD
+from torchlin.bounds.measured import MEASURED
 from torchlin.problems import PowerLaw, Spike
 from torchlin.storage.folder import Folder, new_summary
 
@@ -50,8 +51,9 @@ def test_a_run_writes_what_it_returns(tmp_path):
         loaded.curves[["excess_risk", "excess_risk_se"]].T, [risk.mean(0), risk.std(0, ddof=1) / 8**0.5], atol=1e-15
     )
     terms = loaded.bounds[["head_bias", "tail_bias", "effective_variance", "variance"]].sum(axis=1)
-    assert terms.tolist() == approx(loaded.bounds["value"].tolist())
-    assert loaded.summary["risk"]["best"] == risk.mean(0).min()
+    c1 = [MEASURED[name].c1 ** (-1 if "lower" in name else 1) for name in loaded.bounds["bound"]]
+    assert (c1 * terms).tolist() == approx(loaded.bounds["value"].tolist())
+    assert loaded.summary["risk"]["best_step"] == risk.mean(0).argmin()
 
 
 def test_without_a_folder_nothing_is_written(tmp_path, monkeypatch):

@@ -26,8 +26,9 @@ from torchlin.settings import SettingError, choice
 from torchlin.wording import brief
 
 _ALIGNED = "On a tiny sample the algorithm does not commute with rotations, so it needs the true coordinates."
-_SINGULAR = 1e-14  # A sample whose least eigenvalue is below this share of λ₁ is singular in float64,
-_NO_PENALTY = 1e-12  # and a penalty below this share doesn't mend that.
+# Of λ₁, the least eigenvalue or penalty that both methods resolve. Against 90 digits, they have four at 1e-24.
+_RESOLVED = 1e-20
+_ABOVE_RANK = 100  # So far above the eigenvalues that an SVD takes for 0, which grow with the sample's width.
 _LEAST_APPROXIMATION = 1e-28  # Of the signal. It is a squared residual, which has an error of about 1e-32.
 _MAX_LANES = 512  # More trials side by side gain nothing, and checkpoints would be far apart.
 _ROW_COPIES = 4  # Choosing by the data holds the rows, a fold of them, and the decompositions of both.
@@ -47,16 +48,6 @@ def _needs(job: Job) -> Needs:
 def _bounds_need_gram(job: Job) -> bool:
     own = (bound for name, bound in job.plan.bounds.items() if name not in job.spec.overlay)
     return any(bound(job.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in own)
-
-
-def _conditioning(job: Job) -> list[Caveat]:
-    top = job.spec.spectrum.eigenvalue(1)
-    singular = job.spec.spectrum.least_sample_eigenvalue(job.spec.n) < _SINGULAR * top
-    text = (
-        f"The sample is numerically singular and the penalty is below {_NO_PENALTY:g}·λ₁, so float64 gives no "
-        "reliable answer. Regularise more."
-    )
-    return [Caveat(Kind.ROUNDING, text)] if singular and abs(job.plan.regularisation) < _NO_PENALTY * top else []
 
 
 def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows | RandomFeatures, set[type]]:
@@ -82,7 +73,7 @@ def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows |
 
 
 class Sampler:
-    resolution = 1e-11  # Relative to λ₁. It stays above the penalties at which float64 gives no reliable answer.
+    resolution = 1e-11  # Relative to λ₁. A tuner goes no lower, where each penalty costs an SVD.
 
     def __init__(self, spec: Spec, jobs: Sequence[Job], tune_trials: int = 0) -> None:
         if spec.device != "cpu" and int(spec.device.partition(":")[2] or 0) >= torch.cuda.device_count():
@@ -110,7 +101,7 @@ class Sampler:
         else:
             work = 4 * width * (loop.block if loop and loop.block else 0)
         what = f"method={job.method} with data.mode={source.mode} at n={brief(n)} and d={brief(self.spec.spectrum.d)}"
-        remedy = f"Lower n or {'features' if self.spec.features else 'problem.d'}, or use method=predict."
+        remedy = job.or_predict(f"Lower n or {'features' if self.spec.features else 'problem.d'}")
         memory.require(source.lane_bytes + 8 * work, what, remedy, self._room)
         return source.lane_bytes + 8 * work
 
@@ -141,11 +132,21 @@ class Sampler:
         fit = max(int(min(memory.GROUP_BYTES, self._room / 2) // lane_bytes), 1)
         return self._samples(self.reported, min(fit, *map(self._group_size, jobs)), with_extremes=False)
 
+    def unresolved(self, job: Job) -> SettingError | None:
+        """The refusal of an estimate that depends on eigenvalues which float64 can't tell from 0."""
+        spectrum, n = self.spec.spectrum, self.spec.n
+        share = max(_RESOLVED, _ABOVE_RANK * (max(n, self.source.width) * np.finfo(float).eps) ** 2)
+        limit, least = share * float(spectrum.eigenvalue(1)), spectrum.least_sample_eigenvalue(n)
+        if not (least < limit and abs(job.plan.regularisation) < limit):
+            return None
+        return SettingError(
+            f"At n={brief(n)}, float64 can't resolve this estimate: the sample has eigenvalues below {limit:.2g}, and "
+            f"the regularisation is below that too. {job.or_predict('Regularise more')}"
+        )
+
     def _caveats(self, job: Job) -> list[Caveat]:
-        caveats = _conditioning(job)
-        if type(job.algo) in self._misdeclared:
-            caveats.append(Caveat(Kind.OTHER, f"algo.needs=span is false. {_ALIGNED} It was given them."))
-        return caveats
+        text = f"algo.needs=span is false. {_ALIGNED} It was given them."
+        return [Caveat(Kind.OTHER, text)] if type(job.algo) in self._misdeclared else []
 
     def _tally(self, job: Job, trials: range, steps: Sequence[int], group_size: int) -> Tally:
         tally = Tally(job, trials, steps, group_size)
@@ -156,12 +157,20 @@ class Sampler:
         assert isinstance(self.source, RandomFeatures)
         mean = float(np.mean([self.source.approximation_error(self.spec.seed, trial) for trial in self.reported]))
         spectrum = self.spec.full_spectrum
-        is_lost = spectrum.d > self.source.sketch.n and mean < _LEAST_APPROXIMATION * spectrum.signal
-        text = f"An approximation error below {_LEAST_APPROXIMATION:g} of the signal may be rounding error."
-        return mean, [Caveat(Kind.ROUNDING, text)] if is_lost else []
+        if spectrum.d <= self.source.sketch.n:  # The features span all coordinates.
+            return 0.0, []
+        if mean >= _LEAST_APPROXIMATION * spectrum.signal:
+            return mean, []
+        text = (
+            f"No approximation error is given, as it is below {_LEAST_APPROXIMATION:g} of the signal, where float64 "
+            "can't tell it from 0."
+        )
+        return np.nan, [Caveat(Kind.ROUNDING, text)]
 
     def steps(self, job: Job) -> list[int]:
         """A plan that depends on its sample is made for every trial now, so that the longest is known."""
+        if refusal := self.unresolved(job):
+            raise refusal
         if self.spec.metrics:
             require_working(self.spec.metrics, next(self._samples(self.reported[:1], 1, with_extremes=False)))
         if job.reads:
@@ -208,7 +217,9 @@ class Sampler:
                     refusals[tally] = refusal.with_traceback(None)
             del sample
         return [
-            refusals.get(tally) or replace(tally.final(job, column), caveats=self._caveats(job) + tally.caveats)
+            self.unresolved(job)
+            or refusals.get(tally)
+            or replace(tally.final(job, column), caveats=self._caveats(job) + tally.caveats)
             for tally, each in zip(tallies, paths, strict=True)
             for column, job in enumerate(each)
         ]

@@ -11,6 +11,7 @@ from torchlin.evaluate.job import Resolved
 from torchlin.problems.spectrum import Array, Spectrum
 
 DIVERGED = 1e12  # Times the labels' variance. No stable algorithm comes near it, and float64 is far from overflow.
+ROUNDING = 1e-20  # Of the signal, the least sampled risk. A Gram matrix may cost the weights six of their 16 digits.
 RISKS = "risk", "bias", "variance"  # The means that are withheld together.
 _POINTS_IN_DECADE, _MAX_POINTS = 100, 600  # Of the steps that are logged at geometric intervals.
 
@@ -61,6 +62,14 @@ def mean_and_error(values: Array) -> tuple[Array, Array]:
 def diverged(spectrum: Spectrum, risk: Array) -> np.ndarray:
     """Whether the risk (steps, …) has left all bounds, at that step or before."""
     return np.logical_or.accumulate(~(risk <= DIVERGED * (spectrum.signal + spectrum.noise_var)), axis=0)
+
+
+def some_rows(steps: Sequence[int], points: int) -> list[int]:
+    """The rows of about so many of the ascending steps at geometric intervals, and a third as many at even ones."""
+    last = float(steps[-1])
+    wanted = [*np.geomspace(last or 1, 1, points), *np.linspace(0, last, points // 3)]
+    rows = np.minimum(np.searchsorted(np.array(steps, dtype=float), wanted), len(steps) - 1)
+    return sorted({*rows.tolist(), len(steps) - 1})
 
 
 def logged_steps(total: int, all_until: int) -> list[int]:

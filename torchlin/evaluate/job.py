@@ -61,16 +61,17 @@ class Job:
     def _completed(self, plan: Plan) -> Plan:
         """The plan with the user's bounds, and without a form that is not the loop's.
 
-        The paper's bounds go with such a form. Nor do they cover a model with features.
+        The paper's bounds go with such a form. Nor do they cover a model with features, or a test error.
         """
-        if not self._has_true_form or self.spec.features:
+        if not self._has_true_form or self.spec.features or self.spec.spectrum.test_share:
             own_bounds = {name: bound for name, bound in plan.bounds.items() if name not in bounds.NAMES}
             plan = replace(plan, form=plan.form if self._has_true_form else None, bounds=own_bounds)
         return overlaid(plan, self.spec.overlay)
 
     def _check(self, plan: Plan) -> None:
         if obstacle := _OBSTACLES[self.method](self, plan):
-            others = [f"method={method}" for method, why_not in _OBSTACLES.items() if not why_not(self, plan)]
+            methods = [method for method in _OBSTACLES if not (method == "predict" and self.spec.predicts_twin)]
+            others = [f"method={method}" for method in methods if not _OBSTACLES[method](self, plan)]
             remedy = f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
             if self.spec.metrics and not plan.loop:
                 remedy = "Metrics need a training loop. Leave them out, and take w from export=true."
@@ -97,6 +98,16 @@ class Job:
     def is_solver(self) -> bool:
         """Whether it trains iterates of which only the last is an estimate."""
         return bool(self.method == "train" and self.plan.loop and self.plan.loop.solver)
+
+    def or_predict(self, remedy: str) -> str:
+        """A remedy as a sentence, which also offers method=predict where that may serve."""
+        serves = self.spec.design == "gaussian" and not (self.spec.predicts_twin or _why_not_predict(self, self.plan))
+        return f"{remedy}, or use method=predict." if serves else f"{remedy}."
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether its estimate is least squares on the sample, regularised in some way."""
+        return self.is_solver or bool(self.plan.form and self.plan.form.is_fit)
 
     @property
     def has_curve(self) -> bool:

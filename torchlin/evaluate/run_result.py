@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from torchlin.caveats import Caveat
+from torchlin.evaluate.best_step import best_step
 from torchlin.evaluate.bounds_table import bounds_table, step_column
-from torchlin.evaluate.curve import Curve, mean_and_error
-from torchlin.evaluate.doubts import doubts_of
+from torchlin.evaluate.curve import RISKS, Curve, mean_and_error
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.gaussian_twin import twin_of
 from torchlin.evaluate.job import Job, Resolved
@@ -24,6 +24,8 @@ def describe_job(job: Job, evaluator: Evaluator) -> dict[str, Any]:
     problem, doubts = {name: getattr(job.spec.full_spectrum, name) for name in facts}, list[Caveat]()
     if job.spec.features:
         problem["approximation_error"], doubts = evaluator.approximation_error()
+    if share := job.spec.full_spectrum.test_share:
+        problem["test_share"] = share
     if columns := job.spec.full_spectrum.columns:
         problem["columns"] = list(columns)
     return {
@@ -78,8 +80,10 @@ def _at(bounds: pd.DataFrame, row: int, risk: float) -> dict[str, Any]:
 
 def _curves_table(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
     risks = {"excess_risk": curve.risk, "excess_risk_se": curve.se}
-    risks |= {name: curve.mean[name] for name in ("bias", "variance") if name in curve.mean}
+    risks |= {name: curve.mean[name] for name in RISKS[1:] if name in curve.mean}
     table = {"step": step_column(curve.steps)} | {name: curve.reported(values) for name, values in risks.items()}
+    if "median" in curve.mean:
+        table["median_risk"] = curve.mean["median"]
     for name, part in bounds.groupby("bound", sort=False):
         table |= {str(name): part["value"].to_numpy(), f"{name}_applies": part["applies"].to_numpy()}
     table |= _axes(curve, job.spec.n)
@@ -96,19 +100,11 @@ def _divergence_text(job: Job, curve: Curve) -> str:
     return f"{who} diverged, and the mean is null from step {step}. {remedy}"
 
 
-def _best_row(job: Job, curve: Curve) -> int | None:
-    """The row of the least risk, if there is one. Of a solver's iterates, only the last is an estimate."""
-    if job.is_solver:
-        return len(curve.steps) - 1 if curve.ended else None
-    risk = curve.reported(curve.risk)
-    return None if np.isnan(risk).all() else int(np.nanargmin(risk))
-
-
 def _summary_of(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
     """The part of the summary that the curve decides."""
     mean, se, trials = curve.reported(curve.risk), curve.reported(curve.se), len(curve.trials)
     diverged = bool(np.isnan(curve.risk[-1]))
-    status, warnings = "finished", [caveat.text for caveat in doubts_of(job, curve)]
+    status, warnings = "finished", [caveat.text for caveat in curve.caveats]
     if diverged:
         status = "diverged"
         warnings.append(_divergence_text(job, curve))
@@ -123,13 +119,14 @@ def _summary_of(job: Job, curve: Curve, bounds: pd.DataFrame) -> dict[str, Any]:
     }
     if curve.ended:
         risk |= {"final": mean[-1], "final_se": se[-1]}
-    if (best := _best_row(job, curve)) is not None:
-        risk |= {"best": mean[best], "best_se": se[best], "best_step": curve.steps[best]}
-        summary["bounds_at_best"] = _at(bounds, best, mean[best])
+    if best := best_step(job, curve):
+        risk |= {"best": best.risk, "best_se": best.se, "best_step": curve.steps[best.row]}
+        summary["bounds_at_best"] = _at(bounds, best.row, best.risk)
     return summary
 
 
 def result(job: Job, curve: Curve, summary: dict[str, Any]) -> Result:
+    """The curve must have been vetted. A prediction that gives no risk after step 0 is refused."""
     if not len(curve.trials) and np.all(curve.withheld | np.equal(curve.steps, 0)) and curve.steps[-1]:
         raise SettingError(" ".join(caveat.text for caveat in curve.caveats))
     bounds = bounds_table(job.spec.instance, curve)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torchlin import wording
 from torchlin.config import name_of
 from torchlin.results import Result
 from torchlin.wording import keys_text, number
@@ -22,6 +23,10 @@ def is_solver(result: Result) -> bool:
 def given_constants(config: Mapping[str, Any]) -> str:
     """The constants that replace the bounds' measured ones, as in `c1=1, c2=2`."""
     return keys_text({key: value for key, value in config["bounds"].items() if key != "b" and value is not None})
+
+
+def risk_name(summary: Mapping[str, Any]) -> str:
+    return wording.risk_name(summary["problem"].get("test_share"))
 
 
 def last_risk_text(summary: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from torchlin.report.legends import BOUNDS, once, readable
-from torchlin.report.of_run import given_constants, is_solver
+from torchlin.report.of_run import given_constants, is_solver, risk_name
 from torchlin.report.style import COLOURS, add_legend, new_figure, positive, text
 from torchlin.report.tables import title
 from torchlin.results import Result
@@ -128,7 +128,8 @@ def risk_figure(result: Result) -> Figure:
         curves[name] = curves[name].astype(float).where(curves[f"{name}_applies"])
     if len(curves) > 1:
         curves = curves[curves["step"] > 0]  # The axis of steps is logarithmic.
-    is_logarithmic = bool(np.isfinite(positive(curves["excess_risk"])).any())
+    risks = curves.filter(["excess_risk", "median_risk"]).to_numpy(dtype=float).ravel()
+    is_logarithmic = bool(np.isfinite(positive(risks)).any())
     shown = positive if is_logarithmic else np.asarray
 
     if is_solver(result) and len(curves) > 1:
@@ -136,6 +137,10 @@ def risk_figure(result: Result) -> Figure:
     else:
         label = "expected risk" if summary["method"] == "predict" else "mean risk ± standard error"
         entries = {label: _draw_risk(axes, curves, shown)}
+    if "median_risk" in curves:
+        style = "o" if curves["median_risk"].count() == 1 else "-"
+        (line,) = axes.plot(curves["step"], shown(curves["median_risk"]), style, color="0.65", lw=2)
+        entries["median of the trials, where no mean is given"] = line
     entries |= _draw_bias_and_variance(axes, curves, shown)
     drawn = list(summary["bounds"])
     if "gaussian_twin" in curves and curves["gaussian_twin"].notna().any():
@@ -148,8 +153,8 @@ def risk_figure(result: Result) -> Figure:
         others = np.append(others, floor)
 
     if is_logarithmic:
-        axes.set(yscale="log", ylim=_log_limits(curves["excess_risk"], others))
-    axes.set(ylabel="excess risk")
+        axes.set(yscale="log", ylim=_log_limits(risks, others))
+    axes.set(ylabel=risk_name(summary))
     axes.set_title("\n".join(map(text, heading)), fontsize=10)
     add_legend(figure, entries, _of_bounds(curves, summary))
     height = figure.get_figheight()  # The legend has added to it. The axes keep their place, in inches from the top.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlin.report.legends import readable
-from torchlin.report.of_run import algorithm_name, given_constants, is_solver, last_risk_text
+from torchlin.report.of_run import algorithm_name, given_constants, is_solver, last_risk_text, risk_name
 from torchlin.results import Result
 from torchlin.wording import aligned, brief, keys_text, number, value_text, without_empty_columns
 
@@ -83,14 +83,14 @@ def _bound_rows(bounds: Mapping[str, Any]) -> list[list[str]]:
 def _risk_rows(result: Result) -> list[list[str]]:
     """The risk at the last step and at the best step, each followed by the bounds at that step."""
     summary, risk = result.summary, result.summary["risk"]
-    last_step = result.curves["step"].iloc[-1]
+    what, last_step = risk_name(summary), result.curves["step"].iloc[-1]
     rows = [
         ["", "step", "value", "risk/bound", "applies"],
-        ["last excess risk", brief(last_step), last_risk_text(summary), "", ""],
+        [f"last {what}", brief(last_step), last_risk_text(summary), "", ""],
         *_bound_rows(summary["bounds"]),
     ]
     if risk["best"] is not None:
-        rows.append(["best excess risk", brief(risk["best_step"]), number(risk["best"], risk.get("best_se")), "", ""])
+        rows.append([f"best {what}", brief(risk["best_step"]), number(risk["best"], risk.get("best_se")), "", ""])
         rows += _bound_rows(summary["bounds_at_best"])
     for metric in summary["config"].get("metrics") or ():
         value = number(result.curves[metric].iloc[-1], result.curves[f"{metric}_se"].iloc[-1])
@@ -102,15 +102,29 @@ def _answer(result: Result) -> str:
     """The run's result in a sentence."""
     summary, risk = result.summary, result.summary["risk"]
     algo, last_step = readable(algorithm_name(summary["config"])), result.curves["step"].iloc[-1]
+    what, word = risk_name(summary), last_risk_text(summary)
+    if risk["final"] is None and word != "withheld":
+        return f"The run of {algo} has no last risk, since its status is {word}."
+    is_one_estimate = is_solver(result) or len(result.curves) == 1
+    answer = f"The {what} of {algo} is {word}{'' if is_one_estimate else f' at its last step, {brief(last_step)}'}."
     if risk["final"] is None:
-        return f"The run of {algo} has no last risk, since its status is {summary['status']}."
-    answer = f"The excess risk of {algo} is {number(risk['final'], risk['final_se'])}"
-    if is_solver(result) or len(result.curves) == 1:
-        return f"{answer}."
-    answer += f" at its last step, {brief(last_step)}."
-    if number(risk["best"]) == number(risk["final"]):
+        answer += " A warning says why."
+    elif number(risk["best"]) == number(risk["final"]) or (risk["best"] or 0) > risk["final"]:
+        return answer
+    if risk["best"] is None:
         return answer
     return f"{answer} It is least at step {brief(risk['best_step'])}, with {number(risk['best'], risk.get('best_se'))}."
+
+
+def _lucky_dip(result: Result) -> list[str]:
+    """Explain a best risk that is clearly above the least point of the mean curve."""
+    risk, least = result.summary["risk"], result.curves["excess_risk"].min()
+    if is_solver(result) or risk["best"] is None or not risk["best"] - least > (risk.get("best_se") or 0) > 0:
+        return []
+    return [
+        f"The mean curve dips to {number(least)} by chance. The best risk scores each half of the trials at the step "
+        "that the other half chooses."
+    ]
 
 
 def _twin_line(twin: Mapping[str, Any]) -> str:
@@ -126,11 +140,11 @@ def _twin_line(twin: Mapping[str, Any]) -> str:
 def run_table(result: Result) -> str:
     """Write what the terminal shows at the end of a run."""
     summary = result.summary
-    lines = [_answer(result), "", *_heading(summary), "", aligned(_risk_rows(result))]
+    lines = [_answer(result), "", *_heading(summary), "", aligned(_risk_rows(result)), *_lucky_dip(result)]
     if summary.get("gaussian_twin"):
         lines.append(_twin_line(summary["gaussian_twin"]))
     if "approximation_error" in summary["problem"]:
-        error = number(summary["problem"]["approximation_error"])
+        error = "withheld" if (error := summary["problem"]["approximation_error"]) is None else number(error)
         lines += [f"The risk includes the features' approximation error, which is {error}.", NO_BOUNDS]
     if summary["bounds"] and (given := given_constants(summary["config"])):
         lines.append(f"The paper's bounds have {given}, with which they need not hold.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from torchlin.evaluate import run_result
 from torchlin.evaluate.bounds_table import try_overlay
+from torchlin.evaluate.doubts import vetted
 from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.long_work import warn_of_many_steps
@@ -31,7 +32,7 @@ def start_run(job: Job, config: Mapping[str, Any], out: Path | None, resume: boo
     summary = new_summary("run", config) | description
     if out is None:
         with TrialProgress(job.method) as progress:
-            curve = evaluator.curve(job, steps, progress)
+            curve = vetted(job, evaluator.curve(job, steps, progress))
         return run_result.result(job, curve, summary | {"seconds": round(time.monotonic() - started, 3)})
 
     from torchlin.storage.run_folder import Recorder
@@ -46,4 +47,4 @@ def start_run(job: Job, config: Mapping[str, Any], out: Path | None, resume: boo
             except KeyboardInterrupt:
                 recorder.write_part()
                 raise
-        return recorder.finish(curve)
+        return recorder.finish(vetted(job, curve))

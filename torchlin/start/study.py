@@ -96,6 +96,8 @@ def start_study(
         report = replace(report, warnings=[*problem.warnings, *report.warnings])
         if problem.columns:
             summary["problem"] = {"origin": problem.origin, "columns": list(problem.columns)}
+        if problem.test_share:
+            summary.setdefault("problem", {})["test_share"] = problem.test_share
         summary |= strict(report.summary) | {"warnings": list(report.warnings)}
         return Study(summary, parse_table(as_csv(experiment.table(rows))), json.loads(_shown(report))), report
 

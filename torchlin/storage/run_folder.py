@@ -12,6 +12,7 @@ import numpy as np
 
 from torchlin.evaluate import run_result
 from torchlin.evaluate.curve import Curve
+from torchlin.evaluate.doubts import vetted
 from torchlin.evaluate.job import Job
 from torchlin.report import style
 from torchlin.report.board import Board
@@ -93,7 +94,7 @@ class Recorder:
         sample, (X, y), w = tick.sample, tick.sample.data.batch(), tick.segment.weights()
         for lane, trial in enumerate(sample.trials):
             by_lane = {"X": X, "y": y, "eigenvalues": sample.eigenvalues, "w": w, "w_star": sample.scorer.target}
-            tensors = {name: tensor[lane] for name, tensor in by_lane.items()} | sample.scorer.covariance.exported(lane)
+            tensors = {name: tensor[lane] for name, tensor in by_lane.items()} | sample.scorer.exported(lane)
             arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
             self._write_arrays(f"sample_{trial}.npz", arrays, listed=False)
 
@@ -113,9 +114,9 @@ class Recorder:
 
         self.live.log(curve, curve.ended)
         board.image("risk", "risk", png)
-        if "gaussian_twin" in result.curves:
-            twin = {"excess_risk": result.curves["gaussian_twin"].tolist()}
-            board.scalars("gaussian_twin", curve.steps, twin, self.live.is_geometric)
+        for name in "gaussian_twin", "median_risk":
+            if name in result.curves:
+                board.scalars(name, curve.steps, {"excess_risk": result.curves[name].tolist()}, self.live.is_geometric)
         for name in result.summary["bounds"]:
             applies = result.curves[f"{name}_applies"].to_numpy(dtype=float)
             changes = np.flatnonzero(np.diff(applies))
@@ -132,9 +133,11 @@ class Recorder:
         """What an interrupted run has. It may be over fewer trials than the live curve, which it replaces."""
         if self.tally and any(self.tally.position):
             vars(self).pop("live", None)
-            self._write(self.tally.curve())
+            self._write(vetted(self.job, self.tally.curve()))
 
     def finish(self, curve: Curve) -> Result:
+        if np.any(curve.withheld):  # The live curve has those steps.
+            vars(self).pop("live", None)
         result = self._write(curve)
         self.folder.save_summary(result.summary["status"])
         (self.folder.path / CHECKPOINT).unlink(missing_ok=True)

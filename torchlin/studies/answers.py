@@ -39,28 +39,32 @@ def _ties(row: SettingRow, winner: SettingRow) -> bool:
     return row.risk == winner.risk or ratio - 1 <= max(_TUNING_ERROR, chance)
 
 
-def who_won(best: Sequence[SettingRow], at: str | None = None) -> str:
+def who_won(best: Sequence[SettingRow], at: str | None = None, what: str = "excess risk") -> str:
     """Who has the least risk among these best rows of one size, at which setting, and by how much.
 
-    The sentences open with `at`, which by default names the size.
+    The sentences open with `at`, which by default names the size. `what` is their word for the risk.
     """
     at = at or f"At n={brief(best[0].n)}"
     if best[0].rule:
         at += f", with settings chosen by {best[0].rule}"
     ranked = sorted((row for row in best if not math.isnan(row.risk)), key=lambda row: row.risk)
+    if withheld := [readable(row.algo) for row in best if row.status == "withheld"]:
+        given = [f"{number(row.risk, row.risk_se)} for {_with_setting(row)}" for row in ranked]
+        text = f"{at}, no risk is given for {listed(withheld)}, and a warning says why."
+        return f"{text} So there is no winner. The {what} is {listed(given)}." if given else text
     if not ranked:
         return f"{at}, no algorithm has a finite risk."
     winner, *others = ranked
     risk = number(winner.risk, winner.risk_se)
     if not others:
-        sentences = [f"{at}, {_with_setting(winner)} has the excess risk {risk}."]
+        sentences = [f"{at}, {_with_setting(winner)} has the {what} {risk}."]
     elif tied := [readable(row.algo) for row in others if _ties(row, winner)]:
         sentences = [
-            f"{at}, there is no clear winner: {_with_setting(winner)} has the least excess risk, {risk}, but "
+            f"{at}, there is no clear winner: {_with_setting(winner)} has the least {what}, {risk}, but "
             f"{listed(tied)} can't be told from it."
         ]
     else:
-        sentences = [f"{at}, {_with_setting(winner)} wins, with the excess risk {risk}."]
+        sentences = [f"{at}, {_with_setting(winner)} wins, with the {what} {risk}."]
     if others and winner.risk > 0:
         ratios = [f"{number(*paired_ratio(row, winner))} for {readable(row.algo)}" for row in others]
         sentences.append(f"The ratio to that risk is {listed(ratios)}.")

@@ -16,7 +16,7 @@ from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.selecting_study import SelectingStudy, oracle_text
 from torchlin.tune.axes import magnitudes
 from torchlin.tune.rows import SettingRow, best_of, of_oracle, paired_ratio
-from torchlin.wording import brief, listed, number, without_empty_columns
+from torchlin.wording import brief, listed, number, risk_name, without_empty_columns
 
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
 _BOUND_LINES |= {"gd_upper_tight": "dash dot dot", "gd_lower_tight": "sparse dots"}
@@ -106,7 +106,7 @@ def _ratios(best: Mapping[str, SettingRow]) -> dict[str, dict[str, float]]:
     return {name: {"value": value, "se": se} for name, (value, se) in pairs.items()}
 
 
-def _table(best: Mapping[str, SettingRow], words: Words) -> list[list[str]]:
+def _table(best: Mapping[str, SettingRow], words: Words, what: str) -> list[list[str]]:
     """It has a column for the method only if the algorithms differ in it."""
     winner = min(best.values(), key=lambda row: np.nan_to_num(row.risk, nan=np.inf))
     has_one_method = len({row.method for row in best.values()}) == 1
@@ -114,7 +114,7 @@ def _table(best: Mapping[str, SettingRow], words: Words) -> list[list[str]]:
         [
             "algorithm",
             "tuned setting",
-            "excess risk",
+            what,
             f"ratio to {words.algo(winner.algo)}",
             "oracle's risk",
             "method",
@@ -149,16 +149,17 @@ class Compare(SelectingStudy):
         best = {tuning[0].algo: best_of(tuning) for tuning in tunings}
         title = f"{listed(list(map(readable, best)))} at n={brief(spec.n)}"
         introduction, notes = self._introduction(spec, rows), self._held_fixed(rows) + self._of_large_steps(rows)
-        table, for_paper, figures = (
-            _table(best, AS_KEYS),
-            _table(best, FOR_PAPER),
-            risk_figures(list(map(of_oracle, tunings))),
-        )
+        what = risk_name(spec.full_spectrum.test_share)
+        table, for_paper = _table(best, AS_KEYS, what), _table(best, FOR_PAPER, what)
+        figures = {
+            name: [replace(panel, ylabel=what) for panel in panels]
+            for name, panels in risk_figures(list(map(of_oracle, tunings))).items()
+        }
         of_bounds = {"bounds": figures.pop("bounds")} if "bounds" in figures else {}
         sections = [Section("compare", "Risk against regularisation", figures=figures, table=for_paper, notes=notes)]
         sections += self._sections_of_rule(rows)
         if of_bounds:
             sections.append(Section("bounds", "The bounds", figures=of_bounds))
         summary = {"best": {tuning[0].algo: _summary(tuning) for tuning in tunings}, "ratios": _ratios(best)}
-        printed = Printed(who_won(list(best.values())), [introduction], [table], notes, [for_paper])
+        printed = Printed(who_won(list(best.values()), what=what), [introduction], [table], notes, [for_paper])
         return Report(title, introduction, sections, summary, printed, self._warnings(rows))

@@ -10,7 +10,7 @@ import numpy as np
 from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate.bounds_table import TERMS, bound_columns, try_overlay
 from torchlin.evaluate.curve import Curve
-from torchlin.evaluate.doubts import doubts_of
+from torchlin.evaluate.doubts import vetted, vetted_quickly
 from torchlin.evaluate.evaluator import Evaluator, evaluator_for
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.long_work import rounds_of_work, warn, warn_of_many_steps
@@ -27,7 +27,7 @@ from torchlin.wording import brief
 MANY_SETTINGS = 10**4  # At a few milliseconds each, so many take about a minute.
 MAX_SETTINGS = 10**7  # Each setting's job and curve are kept, so more would not fit in memory.
 _PASSED_OVER = Caveat(
-    Kind.PASSED_OVER, "The step is so large that rare samples may carry the expected risk, so it was not chosen."
+    Kind.PASSED_OVER, "No risk is given, as the step is so large that rare samples may carry it. It was not chosen."
 )
 _USE_RANGES = "A range such as {low: 0.01, high: 1} is searched with a few dozen."
 
@@ -83,16 +83,19 @@ def _bounds(spec: Spec, curve: Curve) -> dict[str, BoundValue]:
 
 
 def _measured(row: SettingRow, job: Job, curve: Curve, with_bounds: bool) -> SettingRow:
+    curve = vetted(job, curve) if row.best else vetted_quickly(job, curve)
+    if row.was_passed_over:
+        curve = replace(curve, withheld=True)
     status = "withheld" if np.any(curve.withheld) else "finished"
     return replace(
         row,
         regularisation=float(np.mean([each.plan.regularisation for each in curve.plans])),
         risk=float(curve.reported(curve.risk)[0]),
         risk_se=float(curve.reported(curve.se)[0]),
-        variance=float(curve.mean.get("variance", [math.nan])[0]),
+        variance=float(curve.reported(curve.mean.get("variance", np.full(1, np.nan)))[0]),
         status="diverged" if np.isnan([curve.risk[0], row.tuning_risk]).any() else status,
         diverged_trials=curve.diverged_trials,
-        caveats=doubts_of(job, curve) if row.best else [*row.caveats, *curve.caveats],
+        caveats=curve.caveats if row.best else [*row.caveats, *curve.caveats],
         risks=curve.trials[:, 0].tolist() if row.best else (),
         bounds=_bounds(job.spec, curve) if with_bounds else {},
     )

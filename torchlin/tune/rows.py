@@ -70,6 +70,8 @@ class SettingRow(Row):
         key, value = next(iter(self.setting.items()), (None, None))
         line = {"problem": self.problem, "n": self.n, "algo": self.algo, "key": key, "value": value}
         line |= {name: getattr(self, name) for name in _MEASURED}
+        if self.status == "withheld":  # Its tuning risk is as doubtful, and has only guided the search.
+            line["tuning_risk"] = math.nan
         line["note"] = self.refusal or " ".join(caveat.text for caveat in self.caveats) or None
         if self.rule or self.is_oracle:
             line |= {"chosen_by": self.rule or "oracle"}

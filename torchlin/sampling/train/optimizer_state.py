@@ -15,12 +15,6 @@ from torchlin.forms.loop_description import Loop
 from torchlin.sampling.train.loop import Diagonal, Linear, train
 from torchlin.settings import SettingError
 
-_ASGD = Caveat(
-    Kind.OTHER,
-    "torch.optim.ASGD keeps its average out of the weights, so this is the risk of its last iterate. For averaged "
-    "SGD, use algo=tail_sgd, or algo=multi_epoch_sgd with algo.average_last.",
-)
-
 
 @contextmanager
 def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
@@ -56,10 +50,18 @@ class OptimizerState:
         # Classes from outside torch may keep state that their state_dict leaves out.
         every = [*self.parts, *getattr(self.scheduler, "_schedulers", ())]
         self.resumable = all(type(part).__module__.startswith(("torch.", "torchlin.")) for part in every)
-        self.caveats = (
-            [_ASGD] if isinstance(self.optimizer, torch.optim.ASGD) and not hasattr(self.optimizer, "eval") else []
-        )
         getattr(self.optimizer, "train", lambda: None)()
+
+    @property
+    def _is_asgd(self) -> bool:
+        return isinstance(self.optimizer, torch.optim.ASGD) and not hasattr(self.optimizer, "eval")
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        if not (self._is_asgd and (start := self.optimizer.param_groups[0]["t0"]) >= self.loop.batches.steps):
+            return []
+        text = f"ASGD starts to average after t0={start:g} steps, so its average is its last iterate here. Lower t0."
+        return [Caveat(Kind.OTHER, text)]
 
     def _next_lr(self) -> float:
         if isinstance(self.optimizer, torch.optim.ASGD) and self.step:  # It decays its step in its state.
@@ -106,6 +108,8 @@ class OptimizerState:
     def estimate(self) -> Tensor:
         if self._share_of_mean():
             return self.mean.clone()
+        if self._is_asgd:  # It keeps its average out of the weights.
+            return self.optimizer.state[self.model.weight]["ax"].clone()
         if not hasattr(self.optimizer, "eval"):
             return self.model.weight.detach().clone()
         self.optimizer.eval()  # Schedule-free optimizers train at one point and answer with another.
@@ -122,7 +126,7 @@ class OptimizerState:
         return counts | {"mean": self.mean, "parts": [part.state_dict() for part in self.parts]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in self._COUNTS if name in state})
+        vars(self).update({name: state[name] for name in self._COUNTS})
         self.mean.copy_(state["mean"])
         for part, saved in zip(self.parts, state["parts"], strict=True):
             part.load_state_dict(saved)

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.forms.loop_description import Loop
 from torchlin.sampling.segment import Segment
 from torchlin.sampling.train.metrics import Metrics, measured
 from torchlin.sampling.train.optimizer_state import OptimizerState, own_randomness
+from torchlin.settings import SettingError
 from torchlin.streams import Stream, generator
 
 # What bounds a stretch of steps:
@@ -65,11 +65,14 @@ def _batches(loop: Loop, sample: Sample, length: int, done: int) -> Iterator[tup
         yield from zip(X.split(size, 1), y.unsqueeze(1).split(size, 2), strict=True)
 
 
-def _has_converged(training: OptimizerState) -> tuple[bool, list[Caveat]]:
+def _has_converged(training: OptimizerState) -> bool:
+    """A solver warns if it has stopped short of the solution. Its last iterate is then no estimate."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         converged = training.optimizer.converged  # type: ignore[attr-defined]
-    return converged, [Caveat(Kind.OTHER, str(warning.message)) for warning in caught]
+    if caught:
+        raise SettingError(str(caught[0].message))
+    return converged
 
 
 def autograd_segments(
@@ -109,7 +112,7 @@ def _trained_segments(
         weights, losses, counts = [], [], []
         for loss in training.train(batches):
             pauses = training.step % length == 0 or training.step == loop.batches.steps
-            converged, caveats = _has_converged(training) if pauses and loop.solver else (False, training.caveats)
+            converged = pauses and loop.solver and _has_converged(training)
             if training.step in logged or converged:  # Then it will be the same at the next logged step.
                 weights.append(training.estimate())
                 losses.append(loss)
@@ -130,7 +133,7 @@ def _trained_segments(
                 lambda: training.unrotated([training.estimate()])[0],
                 state_so_far,
                 converged,
-                [*caveats, *failures],
+                [*training.caveats, *failures],
                 estimates,
             )
             weights, losses, counts = [], [], []
