@@ -79,7 +79,7 @@ def test_base_2_halves_log2_n_times(exported, method):
         _, (sample,) = exported(algo, PowerLaw(d=9), n=16, method=method)
         wanted = literal.sgd(sample["X"], sample["y"][:, None], np.arange(16)[:, None], rates)[-1][:, 0]
         assert literal.error(sample["w"], wanted) < 1e-12
-    with pytest.raises(SettingError, match="Give e or 2"):
+    with pytest.raises(SettingError, match="Give 2 or e"):
         SGD(log_base=10)
 
 

@@ -1,3 +1,4 @@
+import re
 import itertools
 import math
 from dataclasses import dataclass
@@ -70,11 +71,12 @@ def test_extremes_give_numbers_or_a_refusal(problem, n):
         try:
             result = torchlin.run(algo, problem, n=n, trials=1, method=method)
         except torchlin.SettingError as refusal:
-            assert "Use method=" in str(refusal) or "use method=" in str(refusal)
+            assert re.search(r"[Uu]se method=|or sample", str(refusal))
             continue
         answers += 1
         assert result.summary["status"] == "finished", (algo, method)
-        assert (result.curves["excess_risk"] >= 0).all(), (algo, method)
+        risk, warnings = result.curves["excess_risk"], " ".join(result.summary["warnings"])
+        assert (risk.dropna() >= 0).all() and risk.isna().any() == ("No risk is given" in warnings), (algo, method)
         assert (result.bounds["value"] >= 0).all(), (algo, method)
     assert answers >= 21
 

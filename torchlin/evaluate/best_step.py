@@ -40,7 +40,7 @@ def best_step(job: Job, curve: Curve) -> Best | None:
     row = int(rows[curve.risk[rows].argmin()])
     if np.isnan(curve.reported(curve.risk)[row]):
         return None
-    if len(rows) == 1 or not len(curve.trials):
+    if row in (0, len(curve.steps) - 1) or not len(curve.trials):  # A run reports its ends without any choice.
         return Best(row, curve.risk[row], curve.se[row])
     if len(curve.trials) == 1:
         return None

@@ -49,7 +49,7 @@ def near_interpolation(job: Job, curve: Curve) -> Tail | None:
     elif plan.form and plan.form.keeps_all_components(rank):
         where = steps >= min(rank, steps[-1])
     else:  # The regularisation at step t is like 1/t.
-        where = plan.regularisation * steps[-1] < negligible * steps
+        where = plan.regularisation * max(steps[-1], 1) < negligible * steps
     cause = (
         f"n is within {NEAR} of the dimension, and there is next to no regularisation. The expected risk is infinite "
         f"within 1 of it. {job.or_predict('Regularise more')}"
