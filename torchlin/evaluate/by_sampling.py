@@ -30,6 +30,7 @@ _ALIGNED = "On a tiny sample the algorithm does not commute with rotations, so i
 _RESOLVED = 1e-20
 _ABOVE_RANK = 100  # So far above the eigenvalues that an SVD takes for 0, which grow with the sample's width.
 _LEAST_APPROXIMATION = 1e-28  # Of the signal. It is a squared residual, which has an error of about 1e-32.
+_LEAST_TUNED = 1e-11  # Of λ₁. A tuner tries no smaller penalty, where a Gram matrix has lost most of its digits.
 _MAX_LANES = 512  # More trials side by side gain nothing, and checkpoints would be far apart.
 _ROW_COPIES = 4  # Choosing by the data holds the rows, a fold of them, and the decompositions of both.
 _GPU_GROUPS = 4  # A group on a GPU may take so many times the memory of one on the CPU.
@@ -73,14 +74,13 @@ def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows |
 
 
 class Sampler:
-    resolution = 1e-11  # Relative to λ₁. A tuner goes no lower, where each penalty costs an SVD.
-
     def __init__(self, spec: Spec, jobs: Sequence[Job], tune_trials: int = 0) -> None:
         if spec.device != "cpu" and int(spec.device.partition(":")[2] or 0) >= torch.cuda.device_count():
             raise SettingError(f"device={spec.device}: torch finds no such GPU here. Use device=cpu.")
         self.spec, self._room = spec, memory.limit()
         if spec.device != "cpu":  # Samples pass through the host on their way there.
             self._room = min(self._room, memory.SHARE * torch.cuda.mem_get_info(torch.device(spec.device))[1])
+        self.resolution = max(_LEAST_TUNED, spec.spectrum.resolution)
         self.reported, self.tuning = range(spec.trials), range(spec.trials, spec.trials + tune_trials)
         self.source, self._misdeclared = _source(spec, jobs)
         self.data_mode: str | None = self.source.mode
@@ -135,7 +135,9 @@ class Sampler:
     def unresolved(self, job: Job) -> SettingError | None:
         """The refusal of an estimate that depends on eigenvalues which float64 can't tell from 0."""
         spectrum, n = self.spec.spectrum, self.spec.n
-        share = max(_RESOLVED, _ABOVE_RANK * (max(n, self.source.width) * np.finfo(float).eps) ** 2)
+        share = max(
+            _RESOLVED, spectrum.resolution, _ABOVE_RANK * (max(n, self.source.width) * np.finfo(float).eps) ** 2
+        )
         limit, least = share * float(spectrum.eigenvalue(1)), spectrum.least_sample_eigenvalue(n)
         if not (least < limit and abs(job.plan.regularisation) < limit):
             return None
