@@ -1,5 +1,7 @@
 """The measured constants, on problems that their search didn't go over: power laws, long tables, and samples."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,11 @@ def test_the_risk_lies_between_its_bounds(method, sizes, count):
     assert set(worst) == set(MEASURED) == set(bounds.NAMES)
     assert min(worst.values()) > 0.15  # So no constant is needlessly large,
     assert all(with_unit_constants[name] > 1 for name in worst if "lower" in name)  # and the check can fail.
+
+
+def test_the_manual_has_these_constants():
+    page = (Path(__file__).parents[2] / "docs/bounds.md").read_text()
+    assert [name for name, (c1, c2, c3) in MEASURED.items() if f"| `{name}` | {c1} | {c2} | {c3} |" not in page] == []
 
 
 @pytest.mark.parametrize("algo", ["gd", "ridge", "sgd"])
