@@ -65,6 +65,11 @@ def test_numbers_as_categories_are_compared_as_numbers(tmp_path):
     assert found.columns == ["k=2", "k=10"] and found.X.tolist() == [[0, 1], [1, 0], [1, 0]]
 
 
+def test_an_accent_is_one_category_however_it_is_encoded(tmp_path):
+    found = read(tmp_path, "k,target\ncaf\u00e9,1\ncafe\u0301,2\ntea,4\n", categorical=["k"])
+    assert found.X.tolist() == [[1, 0], [1, 0], [0, 1]]
+
+
 def test_bytes_are_read_as_text():
     frame = pd.DataFrame({"k": [b"x", b"?", b"y"], "a": [b"1", b"2", b"3"], "target": [1, 2, 4]})
     found = Data(X=frame, categorical=["k"], missing="drop", standardize=False).at(1)

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import torchlin
-from torchlin import streams
+from torchlin import SettingError, streams
 from torchlin.algorithms import OLS
 from torchlin.problems import Data
 
@@ -103,5 +103,7 @@ def test_a_kernel_knows_down_to_which_penalty_it_is_right():
     U, s, Vh = np.linalg.svd(found.X[:200], full_matrices=False)
     fitted = found.X[200:] @ Vh.T @ (s / (s**2 + penalty) * (y[:200] @ U))
     assert np.mean((fitted - y[200:]) ** 2) == approx(np.mean((wanted - y[200:]) ** 2), rel=0.03)
-    assert 0 == found.least_sample_eigenvalue(10) < found.resolution < 1e-12
+    assert found.resolution < 1e-12
+    with pytest.raises(SettingError, match="float64 can't resolve"):
+        torchlin.run(OLS(), Data(X=x[:, None], y=y, kernel="rbf"), n=200)
     assert Data(X=np.tile(Z.T[:50], (2, 1)), y=y[:100], kernel="rbf").at(1).resolution == 0

@@ -87,7 +87,6 @@ def test_a_trial_does_not_depend_on_the_trials_beside_it():
 def test_an_optimizer_that_needs_the_columns_is_scored_on_the_exported_test_rows(exported):
     adam = Torch(optimizer=partial(torch.optim.Adam, lr=0.1), epochs=5)
     result, (found,) = exported(adam, Data(X=X, y=Y), n=30)
-    found |= {name: part.numpy() for name, part in draw(Data(X=X, y=Y).at(30), 30).scorer.exported(0).items()}
     assert result.summary["risk"]["final"] == approx(np.mean((found["X_test"] @ found["w"] - found["y_test"]) ** 2))
     assert not set(found["X"][:, 0]) & set(found["X_test"][:, 0])
 

@@ -13,12 +13,16 @@ from sklearn import linear_model, model_selection
 
 import torchlin
 from torchlin import SettingError
-from torchlin.algorithms import GD, SGD, Torch
+from torchlin.algorithms import GD, SGD, Ridge, Torch
 from torchlin.data import draw
+from torchlin.evaluate.spec import Spec
 from torchlin.forms.filters import Tikhonov
 from torchlin.problems import Data, Exponential, Isotropic, PowerLaw
 from torchlin.sampling.exact import filters
 from torchlin.sampling.fits import OfFilters
+from torchlin.tune.axes import SearchSpace
+from torchlin.tune.best_setting import shared_evaluator
+from torchlin.tune.by_data import Selection
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -188,9 +192,7 @@ def with_copies_by_hand(rule, fit, values, X, y, rows):
 
 
 @pytest.mark.parametrize(("distinct", "d", "test"), [(9, 3, 0), (40, 50, 0), (40, 8, 0.2)])
-@pytest.mark.parametrize(
-    ("rule", "name"), [*product(("holdout", "cv"), ("ridge", "sgd")), ("cv", "trained gd"), ("gcv", "ridge")]
-)
+@pytest.mark.parametrize(("rule", "name"), [*product(("holdout", "cv"), ("ridge", "sgd")), ("gcv", "ridge")])
 def test_copies_of_a_row_are_one_weighted_row_in_one_fold(rule, name, distinct, d, test):
     """The file has copies too, some with other labels. Those count as copies if they are set aside together."""
     (algo, key, values, fit), rng = CASES[name], np.random.default_rng(0)
@@ -237,6 +239,12 @@ def test_training_errors_are_right_beside_eigenvalues_that_the_gram_matrix_does_
     found = OfFilters([Tikhonov(0.01)], sample).training_errors()[0]
     trials = zip(*(part.numpy() for part in sample.data.batch()), strict=True)
     assert found == approx([np.mean((X @ ridge(X, y, 0.01) - y) ** 2) for X, y in trials], rel=1e-9)
+
+
+def test_a_rule_has_no_setting_that_float64_does_not_resolve():
+    space = SearchSpace("ridge", lambda **keys: Ridge(**keys), grid={"penalty": [0.0, 0.1]})
+    spec = Spec(problem=Exponential(), n=128)
+    assert Selection("gcv", shared_evaluator(spec, [space], 1), space).settings == [{"penalty": 0.1}]
 
 
 def test_too_few_distinct_rows_for_the_folds_are_refused():

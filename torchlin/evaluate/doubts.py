@@ -107,10 +107,6 @@ def vetted_choices(job: Job, curve: Curve) -> Curve:
     return _without_doubtful_means(job, curve, (rare_samples.one_large_trial,))
 
 
-def doubts_of_choices(job: Job, curve: Curve) -> list[Caveat]:
-    return list(vetted_choices(job, curve).caveats)
-
-
 def vetted(job: Job, curve: Curve) -> Curve:
     """For a run, or a study's best setting: the curve with all that must be withheld, and all its warnings."""
     warnings = [] if np.isnan(curve.risk[-1]) else list(islice(_instability(job, curve), 1))

@@ -1,13 +1,12 @@
 """Beside a run on real rows, the predicted risk of their Gaussian twin."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from torchlin.evaluate.by_prediction import Predictor
-from torchlin.evaluate.curve import Curve
+from torchlin.evaluate.curve import Curve, some_rows
 from torchlin.evaluate.job import Job
 from torchlin.problems.population import Population
 from torchlin.problems.spectrum import Array
@@ -17,14 +16,6 @@ _POINTS = 40  # Of the twin's curve at geometric intervals. A third as many lie 
 _NOT_COMPARABLE = (
     "It is left out, since it is fitted to all rows, and its excess risk is not comparable with a test error."
 )
-
-
-def _rows_to_predict(steps: Sequence[int], points: int) -> dict[int, int]:
-    """Some of the ascending steps and the last, each with its row."""
-    last = float(steps[-1])
-    wanted = sorted([*np.geomspace(last or 1, 1, points), *np.linspace(0, last, points // 3)])
-    rows = np.minimum(np.searchsorted(np.array(steps, dtype=float), wanted), len(steps) - 1)
-    return {steps[row]: int(row) for row in rows} | {steps[-1]: len(steps) - 1}
 
 
 def twin_of(job: Job, curve: Curve) -> tuple[Array, dict[str, Any]]:
@@ -39,7 +30,7 @@ def twin_of(job: Job, curve: Curve) -> tuple[Array, dict[str, Any]]:
         predictor = Predictor(spec, [predicted])
         last = predictor.steps(predicted)[-1]
         steps = [min(step, last) for step in curve.steps]  # A solver's iterates are no estimates, and its last is.
-        rows = _rows_to_predict(steps, _POINTS if predicted.has_curve else 1)
+        rows = {steps[row]: row for row in some_rows(steps, _POINTS if predicted.has_curve else 1)}
         found = predictor.curve(predicted, list(rows))
     except SettingError as refusal:
         return risks, {"final": None, "ratio": None, "warnings": [f"It can't be predicted. {refusal}"]}

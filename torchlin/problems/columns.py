@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,7 +53,8 @@ def chosen(key: str, names: Sequence[str], columns: Sequence[object], is_numbere
 
 def as_categories(column: pd.Series, decimal: str) -> pd.Series:
     """The cells as categories. If all are numbers, they are compared as numbers, so that 1 and 1.0 are one value."""
-    texts = pd.Series([None if is_missing(cell) else text_of(cell) for cell in column], column.index, dtype=object)
+    composed = [None if is_missing(cell) else unicodedata.normalize("NFC", text_of(cell)) for cell in column]
+    texts = pd.Series(composed, column.index, dtype=object)
     values = texts.dropna().unique()
     # Long codes stay text, since two of them may round to one float.
     if all(is_number(value) and len(value) <= np.finfo(float).precision for value in values):

@@ -62,8 +62,7 @@ class AlgorithmStudy(Experiment):
             f"{space.name} at n={spec.n}": Unit(
                 self._tuning(evaluator, space, problem),
                 SettingRow,
-                {"fixed": space.held_fixed(spec)},
-                partial(own_code, spec, [space]),
+                own_code=partial(own_code, spec, [space]),
             )
             for space in spaces
         }
@@ -92,7 +91,7 @@ class AlgorithmStudy(Experiment):
         modes = ", ".join(dict.fromkeys(row.data_mode for row in firsts if row.data_mode))
         trials = f"{spec.trials} trials"
         if any(len(unit) > 1 for unit in rows.values()):
-            trials += f" and tuned on the true risk of {self._tuning_trials(spec)} others"
+            trials += f" and tuned on the {tuned_on(spec)} of {self._tuning_trials(spec)} others"
         methods = ", ".join(dict.fromkeys(row.method for row in firsts))
         how = f"reported on {trials}, method={methods}, data.mode={modes}"
         table = f" Of the table, {origin}." if (origin := spec.full_spectrum.origin) else ""
@@ -100,6 +99,11 @@ class AlgorithmStudy(Experiment):
             how += f"; {spec.full_spectrum.scoring}"
         features = f" The model has features={spec.features}. {NO_BOUNDS}" if spec.features else ""
         return f"{firsts[0].problem}, {how if modes else 'predicted'}.{table}{features}"
+
+
+def tuned_on(spec: Spec) -> str:
+    """What the oracle minimises."""
+    return "test error" if spec.full_spectrum.test_share else "true risk"
 
 
 def own_code(spec: Spec, spaces: Sequence[SearchSpace]) -> OwnCode:

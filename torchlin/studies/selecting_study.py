@@ -11,7 +11,7 @@ from torchlin.evaluate.spec import Spec
 from torchlin.report.content import Panel, Section, Series
 from torchlin.report.legends import readable
 from torchlin.settings import SettingError, choice
-from torchlin.studies.algorithm_study import AlgorithmStudy, Tuning
+from torchlin.studies.algorithm_study import AlgorithmStudy, Tuning, tuned_on
 from torchlin.studies.experiment import Rows
 from torchlin.tune.axes import SearchSpace, magnitudes
 from torchlin.tune.rows import SettingRow, best_of, of_oracle, warnings_of
@@ -72,7 +72,7 @@ class SelectingStudy(AlgorithmStudy):
         from torchlin.tune.by_data import Selection, with_rule
 
         assert isinstance(evaluator, Sampler)
-        return partial(with_rule, by_oracle, evaluator, Selection(self.select, evaluator.spec, space))
+        return partial(with_rule, by_oracle, Selection(self.select, evaluator, space))
 
     def _warnings(self, rows: Rows) -> list[str]:
         if not self._has_rule:
@@ -88,7 +88,8 @@ class SelectingStudy(AlgorithmStudy):
         copies = ", where the copies of a row count as one weighted row" if spec.predicts_twin else ""
         return (
             f"{text} Each reported trial chose its own setting by {self.select}: {RULES[self.select]}{copies}. The "
-            "table has the median of those settings. The oracle is one setting for all trials, tuned on the true risk."
+            "table has the median of those settings. The oracle is one setting for all trials, tuned on the "
+            f"{tuned_on(spec)}."
         )
 
     def _sections_of_rule(self, rows: Rows) -> list[Section]:

@@ -15,9 +15,8 @@ from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.evaluate.by_sampling import Sampler
 from torchlin.evaluate.curve import Curve, diverged, standard_error
-from torchlin.evaluate.doubts import doubts_of_choices
+from torchlin.evaluate.doubts import vetted_choices
 from torchlin.evaluate.job import Job
-from torchlin.evaluate.spec import Spec
 from torchlin.problems.spectrum import Array
 from torchlin.progress import progress
 from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
@@ -62,17 +61,18 @@ class Choice(NamedTuple):
 class Selection:
     """One algorithm's fixed grid, and a rule that chooses from it. Building it refuses what the rule can't serve."""
 
-    def __init__(self, rule: str, spec: Spec, space: SearchSpace) -> None:
-        self.rule, self.spec, self.space = rule, spec, space
-        lines, self._is_path = fixed_grid.lines(spec, space)
+    def __init__(self, rule: str, sampler: Sampler, space: SearchSpace) -> None:
+        self.rule, self.sampler, self.spec, self.space = rule, sampler, sampler.spec, space
+        lines, self._is_path = fixed_grid.lines(self.spec, space)
         self._lines: list[list[Job]] = []
         self.settings: list[Setting] = []
         for line in lines:
             self._lines.append([])
             for setting in line:
                 with suppress(SettingError):  # The oracle's tuning reports a setting that is refused.
-                    self._lines[-1].append(Job(spec, space.at(setting), prefer="exact"))
-                    self.settings.append(setting)
+                    if not sampler.unresolved(job := Job(self.spec, space.at(setting), prefer="exact")):
+                        self._lines[-1].append(job)
+                        self.settings.append(setting)
         self._lines = [line for line in self._lines if line]
         self.jobs = [job for line in self._lines for job in line]
         self._are_filters = all(job.plan.form and job.plan.form.is_fit for job in self.jobs)
@@ -187,13 +187,13 @@ class Selection:
         with np.errstate(all="ignore"):  # Some settings may diverge.
             return list(rules[self.rule](replace(sample, data=StoredRows(*sample.data.batch()))))
 
-    def row(self, sampler: Sampler, oracle: SettingRow) -> SettingRow:
+    def row(self, oracle: SettingRow) -> SettingRow:
         """The rule's row, with the median of the chosen settings. `oracle` is the best row by the true risk."""
         chosen: list[int] = []
         by_trial: list[float] = []
         unmet = restricted = 0
         with progress(f"{self.rule} for {self.space.name}", self.spec.trials) as bar:
-            for sample in sampler.whole_samples(self.jobs):
+            for sample in self.sampler.whole_samples(self.jobs):
                 found = self.choose(sample)
                 by_trial += sample.risk(torch.cat([choice.weights for choice in found])).tolist()
                 for choice in found:
@@ -207,6 +207,8 @@ class Selection:
         # A setting that a trial allows may be refused on a typical sample, so take the plan that fits any.
         plan = job.resolve((math.inf, self.spec.gram_estimate))
         curve = Curve([plan.last_step], {"risk": risks.mean(keepdims=True)}, se, risks[:, None], [plan], [])
+        curve = vetted_choices(job, curve)
+        status = "withheld" if np.any(curve.withheld) else "finished"
         counts = {
             "no setting brought the training error down to σ², so the nearest was taken": unmet,
             "the rows that were fitted ruled out some settings, so the choice was among the others": restricted,
@@ -216,12 +218,12 @@ class Selection:
             oracle,
             setting=self._as_keys(median),
             regularisation=job.plan.regularisation,
-            risk=float(risks.mean()),
-            risk_se=float(se[0]),
+            risk=float(curve.reported(curve.risk)[0]),
+            risk_se=float(curve.reported(se)[0]),
             risks=risks.tolist(),
-            status="diverged" if curve.diverged_trials else "finished",
+            status="diverged" if curve.diverged_trials else status,
             diverged_trials=curve.diverged_trials,
-            caveats=doubts_of_choices(job, curve) + caveats,
+            caveats=[*curve.caveats, *caveats],
             tuning_risk=math.nan,
             variance=math.nan,
             edge=None,
@@ -238,8 +240,8 @@ class Selection:
         return described(self.settings[index])
 
 
-def with_rule(tuning: Callable[[], Sequence[SettingRow]], sampler: Sampler, selection: Selection) -> list[SettingRow]:
+def with_rule(tuning: Callable[[], Sequence[SettingRow]], selection: Selection) -> list[SettingRow]:
     """The rows of the oracle's `tuning`, and then the rule's, which is the best row."""
     rows = tuning()
     of_oracle = [replace(row, best=False, is_oracle=row.best) for row in rows]
-    return [*of_oracle, selection.row(sampler, best_of(rows))]
+    return [*of_oracle, selection.row(best_of(rows))]
