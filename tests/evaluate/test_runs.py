@@ -1,6 +1,6 @@
-import re
 import itertools
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np

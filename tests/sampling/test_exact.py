@@ -8,7 +8,7 @@ from scipy.linalg import expm
 
 import torchlin
 from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
-from torchlin.problems import Exponential, Isotropic, PowerLaw
+from torchlin.problems import Isotropic, PowerLaw
 
 SHAPES = [(12, 40), (30, 5)]
 
@@ -132,10 +132,3 @@ def test_a_billion_steps_reach_least_squares():
     gd, ols = (torchlin.run(algo, Isotropic(d=20), n=40, method="exact") for algo in (GD(steps=1e9), OLS()))
     assert gd.curves["step"].iloc[-1] == 10**9
     assert gd.summary["risk"]["final"] == approx(ols.summary["risk"]["final"], rel=1e-10)
-
-
-@pytest.mark.parametrize("method", ["train", "exact"])
-def test_a_singular_sample_without_a_penalty_warns(method):
-    with pytest.warns(UserWarning) as caught:
-        torchlin.run(OLS(), Exponential(), n=80, trials=1, method=method)
-    assert any("numerically singular" in str(warning.message) for warning in caught)

@@ -108,7 +108,7 @@ def test_cv_chooses_scikit_learns_penalty_from_one_decomposition_a_fold(monkeypa
     [
         ("holdout", {"ridge": (0.074, 0.004), "gd": (0.068, 0.005)}),
         ("cv", {"ridge": (0.0328, 0.0014), "gd": (0.0224, 0.0013)}),
-        ("gcv", {"ridge": (0.0338, 0.0015), "gd": (0.026, 0.003)}),
+        ("gcv", {"ridge": (0.0338, 0.0015)}),
         ("discrepancy", {"ridge": (0.085, 0.004), "gd": (0.069, 0.003)}),
     ],
 )
@@ -120,6 +120,14 @@ def test_reference_values_on_the_default_grid(rule, wanted):
     for algo, (risk, se) in wanted.items():
         assert best[algo]["risk"] == approx(risk, abs=3 * np.hypot(se, best[algo]["risk_se"]))
         assert best[algo]["risk"] > 1.1 * best[algo]["oracle_risk"]
+
+
+def test_a_mean_that_one_bad_choice_carries_is_withheld():
+    """GCV misjudges GD's error now and then."""
+    study = torchlin.compare(["gd"], PowerLaw(r=2, d=512), n=128, trials=32, tune_trials=2, select="gcv")
+    best = study.summary["best"]["gd"]
+    assert best["risk"] is None and best["oracle_risk"] > 0 and study.results["status"].iloc[-1] == "withheld"
+    assert any("One of the 32 trials carries" in text for text in study.summary["warnings"])
 
 
 @pytest.mark.drawn
@@ -242,7 +250,7 @@ def test_training_errors_are_right_beside_eigenvalues_that_the_gram_matrix_does_
 
 
 def test_a_rule_has_no_setting_that_float64_does_not_resolve():
-    space = SearchSpace("ridge", lambda **keys: Ridge(**keys), grid={"penalty": [0.0, 0.1]})
+    space = SearchSpace("ridge", lambda keys: Ridge(**keys), grid={"penalty": [0.0, 0.1]})
     spec = Spec(problem=Exponential(), n=128)
     assert Selection("gcv", shared_evaluator(spec, [space], 1), space).settings == [{"penalty": 0.1}]
 
