@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Lasso
+from updates import short_scan  # noqa: F401
 
 from torchlin.algorithms import GD
 from torchlin.problems import Table
@@ -33,6 +34,7 @@ def test_every_script_is_tested_here():
     assert {path.stem for path in PAPERS.glob("*.py")} == {*EXPONENTS, "gcv", "mirror_descent", "gallery"}
 
 
+@pytest.mark.usefixtures("short_scan")
 @pytest.mark.parametrize("name", EXPONENTS)
 def test_a_script_finds_the_published_exponent(script, name, capsys):
     figure = script(name).main(**EXPONENTS[name])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import updates
 from pytest import approx
+from updates import short_scan  # noqa: F401
 
 import torchlin
 from torchlin import SettingError
@@ -17,6 +18,8 @@ from torchlin.evaluate.spec import Spec
 from torchlin.modes import KURTOSIS
 from torchlin.predict import schemes
 from torchlin.problems import PowerLaw, Table
+
+pytestmark = pytest.mark.usefixtures("short_scan")
 
 
 def of(update, states=None, lr="0.25/trace", batch_size=1, **params):
@@ -182,7 +185,7 @@ def test_a_short_period_is_followed_or_refused_and_always_trains():
     algo, (lam, energy) = of(alternating, 1, 0.2), literal.power_law(5)
     wanted = literal.linear_risks(lambda *all: [alternating(*all)], 1, lam, np.ones(5), energy, 1, 1001, 0.2)[-1]
     assert final(algo, PowerLaw(d=5), 1001) == (approx(wanted, rel=0.01), "")
-    with pytest.raises(SettingError, match="changes too often"):
+    with pytest.raises(SettingError, match=r"changes too often|jumps at"):
         final(algo, PowerLaw(d=5), 10**9)
     assert torchlin.run(algo, PowerLaw(d=5), n=4000, trials=2).summary["status"] == "finished"
 
@@ -226,7 +229,7 @@ def test_a_reset_is_seen(update, states):
 
 
 def test_a_period_that_is_too_short_for_a_long_run_is_refused():
-    with pytest.raises(SettingError, match="changes too often"):
+    with pytest.raises(SettingError, match=r"jumps at step .*algo\.breaks"):
         final(of(restarted, 2, 0.1), PowerLaw(d=20), 10**9 + 7)
     with pytest.raises(SettingError, match="new state"):
         final(of(lambda at, state, gradient: state[0] - at.lr * gradient(state[0]), 1), PowerLaw(d=20), 10)

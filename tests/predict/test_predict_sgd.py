@@ -155,11 +155,27 @@ def test_sampling_with_replacement_is_never_better_than_gd(r, noise_var, digits,
     assert sgd > 0.995 * final(GD(lr=lr, steps=epochs * n), problem, n)
 
 
-def test_it_warns_where_the_mean_field_is_too_high():
-    """Against 1000 trials it is 8.5% ± 0.7% too high at this step, and 1.4% ± 0.6% at the default."""
-    with pytest.warns(UserWarning, match="off by up to [89]%"):
-        torchlin.run(MultiEpochSGD(lr="0.8/trace", schedule="paper"), MILD, n=256, method="predict")
-    assert not torchlin.run(MultiEpochSGD(schedule="paper"), MILD, n=256, method="predict").summary["warnings"]
+def test_an_error_of_the_mean_field_is_stated_or_its_step_is_withheld():
+    """Against 1000 trials it is 8.5% ± 0.7% too high at the larger step, and 1.4% ± 0.6% at the default."""
+    with pytest.warns(UserWarning) as said:
+        large = torchlin.run(MultiEpochSGD(lr="0.8/trace", schedule="paper"), MILD, n=256, method="predict").curves
+    assert any("No risk is given" in str(each.message) for each in said)
+    assert large["excess_risk"][large["step"] <= 256].notna().all() and np.isnan(large["excess_risk"].iloc[-1])
+    with pytest.warns(UserWarning, match=r"off by up to \d%"):
+        usual = torchlin.run(MultiEpochSGD(schedule="paper"), MILD, n=256, method="predict").curves
+    assert usual["excess_risk"].notna().all()
+    assert not torchlin.run(MultiEpochSGD(), PowerLaw(), n=64, method="predict").summary["warnings"]
+
+
+@pytest.mark.parametrize(("n", "lr", "is_given"), [(40, 0.02, True), (40, 0.05, False), (12, 0.4, False)])
+def test_the_stated_error_of_two_epochs_covers_the_closed_form(n, lr, is_given):
+    """In one dimension and a fixed order, each row multiplies the bias by (1 − ηx²)⁴."""
+    wanted = (1 - 4 * lr + 18 * lr**2 - 60 * lr**3 + 105 * lr**4) ** n
+    spec = Spec(problem=Table([1], [1], noise_var=0), n=n)
+    form = MultiEpochSGD(lr=lr, epochs=2, order="fixed", schedule="constant").plan(spec.scales()).form
+    found = schemes.predict(form, spec.target(), [2 * n])
+    assert found.withheld[0] != is_given
+    assert abs(wanted / found.risk[0] - 1) < found.error[0] if is_given else abs(wanted / found.risk[0] - 1) > 0.1
 
 
 def test_levels_that_do_not_settle_are_flagged_or_refused():

@@ -1,16 +1,16 @@
 """A user's own linear optimizer, for one pass."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales, parse_step
-from torchlin.algorithms.sgd import ANY_N, batches, step_knob
+from torchlin.algorithms.sgd import ANY_N, batches, break_steps, checked_breaks, step_knob
 from torchlin.forms.given_update import GivenUpdate
 from torchlin.modes import Needs
-from torchlin.settings import SettingError, function, whole
+from torchlin.settings import SettingError, function, settle, whole
 
 MAX_STATES = 8  # A prediction follows the product of every two of them, in every band and cell.
 
@@ -21,7 +21,8 @@ class LinearUpdate:
 
     `update(at, state, gradient, **params)` gets a tuple of `states` vectors, which start at 0. The first is the
     estimate. It calls `gradient` once, at any linear combination of them, and returns the change of each. `at` has the
-    step `t`, from 1, and `steps`, `lr`, `n`, `d` and `batch_size`.
+    step `t`, from 1, and `steps`, `lr`, `n`, `d` and `batch_size`. `breaks` lists the steps at which the update may
+    jump, for a prediction that is too long to look at every step.
     """
 
     update: str | Callable[..., Any]
@@ -29,6 +30,7 @@ class LinearUpdate:
     lr: float | str = "0.25/trace"
     batch_size: int | str = 1
     params: Mapping[str, Any] = field(default_factory=dict)
+    breaks: Sequence[int | str] = ()
 
     needs: ClassVar[Needs] = "rows"
 
@@ -37,12 +39,14 @@ class LinearUpdate:
         whole("algo.states", self.states, high=MAX_STATES)
         parse_step("algo.lr", self.lr)
         batches(ANY_N, self.batch_size, 1, "fixed")
+        settle(self, breaks=checked_breaks(self.breaks))
         if not isinstance(self.params, Mapping):
             raise SettingError(f"algo.params={self.params} has no names. Write +algo.params.name=…, or a dictionary.")
 
     def plan(self, scales: Scales) -> Plan:
         rows, update = batches(scales.n, self.batch_size, 1, "fixed"), function("algo.update", self.update, {})
-        form = GivenUpdate(rows, scales.step(self.lr), update, whole("algo.states", self.states), self.params, scales.d)
+        states, breaks = whole("algo.states", self.states), break_steps(self.breaks, scales.n)
+        form = GivenUpdate(rows, scales.step(self.lr), update, states, self.params, scales.d, breaks)
         form.require_linear()
         time = form.total_time()
         return Plan(form.loop(scales.n, scales.d), form, regularisation=1 / abs(time) if time else math.inf)

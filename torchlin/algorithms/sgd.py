@@ -2,10 +2,13 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import ClassVar
+
+import numpy as np
 
 from torchlin import bounds
 from torchlin.algorithms.knobs import Knob, Scale
@@ -20,6 +23,7 @@ from torchlin.wording import brief
 
 ANY_N = 10**100  # Settings are checked before n is known, against one that no batch exceeds.
 _MAX_BLOCK = 4096  # A block holds several matrices of this size squared.
+_MAX_BREAKS = 1000  # Each makes two stretches, and a prediction follows a few thousand.
 _EPOCHS = Knob("epochs", 1, 16, (1, 64), integer=True)
 _MOMENTUM = Knob("momentum", 1, 10, (1, 1e12), scale=Scale.MEMORY)
 
@@ -29,6 +33,19 @@ def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> B
     if size > n:
         raise SettingError(f"algo.batch_size={batch_size} is larger than n={n}. Give at most n.")
     return Batches(n, size, whole("algo.epochs", epochs, low=0), function("algo.order", order, ORDERS))
+
+
+def checked_breaks(breaks: Sequence[int | str]) -> tuple[int | str, ...]:
+    if isinstance(breaks, str) or not isinstance(breaks, Sequence | np.ndarray):
+        raise SettingError(f"algo.breaks={breaks} is not a list. Give steps or sizes, as in [1000,0.8n].")
+    if len(breaks) > _MAX_BREAKS:
+        raise SettingError(f"algo.breaks has {len(breaks):,} steps. Give at most {_MAX_BREAKS:,}.")
+    break_steps(breaks, 1)
+    return tuple(breaks)
+
+
+def break_steps(breaks: Sequence[int | str], n: int) -> tuple[int, ...]:
+    return tuple(count("algo.breaks", step, n, low=0) for step in breaks)
 
 
 def step_knob(scales: Scales, batch_size: int, *others: Knob) -> Knob:
@@ -95,7 +112,8 @@ class MultiEpochSGD(_Stochastic):
     """SGD over a stored sample. The estimate is the mean of the last `average_last` share of the iterates.
 
     `momentum`, `nesterov` and `weight_decay` are those of torch.optim.SGD. With `ema`, the estimate is instead a moving
-    average: it starts at 0, and after each step moves 1/ema of the way to the iterate.
+    average: it starts at 0, and after each step moves 1/ema of the way to the iterate. `breaks` lists the steps at
+    which a schedule of your own may jump, for a prediction that is too long to look at every step.
     """
 
     epochs: int = 5
@@ -107,6 +125,7 @@ class MultiEpochSGD(_Stochastic):
     nesterov: bool = False
     weight_decay: float = 0.0
     ema: int | str | None = None
+    breaks: Sequence[int | str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,6 +137,8 @@ class MultiEpochSGD(_Stochastic):
             raise SettingError("algo.momentum=1 never forgets a gradient. Give a number below 1.")
         self._weight_decay()
         self._ema(1)
+        if not self._is_subclass_key("breaks"):
+            settle(self, breaks=checked_breaks(self.breaks))
         if self.block is not None and (self._weight_decay() or self._ema(1)):
             raise SettingError("algo.block serves neither algo.weight_decay nor algo.ema. Leave it out.")
 
@@ -133,6 +154,9 @@ class MultiEpochSGD(_Stochastic):
     def _ema(self, n: int) -> int | None:
         return None if self.ema is None or self._is_subclass_key("ema") else count("algo.ema", self.ema, n)
 
+    def _breaks(self, n: int) -> tuple[int, ...]:
+        return () if self._is_subclass_key("breaks") else break_steps(self.breaks, n)
+
     def _batches(self, n: int) -> Batches:
         return batches(n, self.batch_size, self.epochs, self.order)
 
@@ -144,7 +168,7 @@ class MultiEpochSGD(_Stochastic):
         found = function("algo.schedule", self.schedule, SCHEDULES)
         if found in SCHEDULES.values():
             return found(rows.epochs, rows.per_epoch, self.log_base)
-        return Stepwise(found, rows.steps, rows.per_epoch)
+        return Stepwise(found, rows.steps, rows.per_epoch, self._breaks(rows.n))
 
     def plan(self, scales: Scales) -> Plan:
         lr, rows = scales.step(self.lr), self._batches(scales.n)

@@ -1,23 +1,24 @@
 """One pass of a user's own linear update. The same function is trained, and is called to find its matrices."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import cycle, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchlin.forms import doubling, smoothness
-from torchlin.forms.batches import Batches
+from torchlin.forms import doubling, scan, smoothness
 from torchlin.forms.linear import ULP, Gradient, LinearForm, Matrices, entries_of, lengths
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError, locate
 from torchlin.wording import brief
 
+_KEY = "algo.update"
 _ONLY_LINEAR = (
     "algo=linear_update serves updates that only add the state and one gradient, each times a number. For any other, "
     "such as one with a sign or a clip, write a torch optimizer and use algo=torch."
@@ -51,6 +52,7 @@ class GivenUpdate(LinearForm):
     states: int
     params: Mapping[str, Any]
     d: float
+    breaks: tuple[int, ...] = ()  # The steps at which the user says that the update may jump.
     _entries: dict[int, Array] = field(default_factory=dict, init=False, repr=False, compare=False)  # By step.
 
     def loop(self, n: int, d: float) -> Loop:
@@ -100,18 +102,92 @@ class GivenUpdate(LinearForm):
             cause = f"{type(error).__name__}: {error}".rstrip(".")
             raise SettingError(f"algo.update fails at step {brief(t)} with {cause}. {hint}") from error
 
-    def entries(self, steps: Sequence[int]) -> Array:
-        """[[D, b], [c, 0]] at each step."""
+    def _by_arrays(self, steps: Sequence[int]) -> Array:
+        found = np.empty((len(steps), self.states + 1, self.states + 1))
         with np.errstate(all="ignore"):
-            for t in steps:
-                if t not in self._entries:
-                    self._entries[t] = entries_of(partial(self._on_arrays, t), self.states)
-        found = np.array([self._entries[t] for t in steps])
+            for row, t in enumerate(steps):
+                found[row] = entries_of(partial(self._on_arrays, t), self.states)
         if not (is_finite := np.isfinite(found).all((1, 2))).all():
             raise SettingError(
-                f"algo.update gives inf or NaN at step {brief(steps[is_finite.argmin()])}. {_ONLY_LINEAR}"
+                f"algo.update gives inf or NaN at step {brief(steps[int(is_finite.argmin())])}. {_ONLY_LINEAR}"
             )
         return found
+
+    def entries(self, steps: Sequence[int]) -> Array:
+        """[[D, b], [c, 0]] at each step."""
+        new = sorted(set(steps) - self._entries.keys())
+        self._entries.update(zip(new, self._by_arrays(new), strict=True))
+        return np.array([self._entries[t] for t in steps])
+
+    def _by_numbers(self, lr: Any, d: Any, steps: Sequence[int]) -> Array:
+        """The same entries, several times as quickly, by giving the update Python's numbers in place of vectors.
+
+        A call on complex numbers finds two columns, as its real and its imaginary parts. It may raise anything.
+        """
+        size, update = self.states + 1, partial(self.update, **self.params)
+        units = np.eye(size + 1, size)
+        columns = []
+        for *state, g in (units[:size:2] + 1j * units[1::2]).tolist():
+            found: list[complex] = []  # For each step, the gradient's point and then the changes.
+
+            def gradient(point: complex, keep: Callable[[complex], None] = found.append, g: complex = g) -> complex:
+                keep(point)
+                return g
+
+            given, fixed = tuple(state), (self.last_step, lr, self.batches.n, d, self.batches.size)
+            for t in steps:
+                changes: Any = update(At._make((t, *fixed)), given, gradient)
+                found += changes if isinstance(changes, (tuple, list)) else (changes,)
+            both = np.roll(np.array(found, dtype=complex).reshape(len(steps), size), -1, axis=1)
+            columns += [both.real, both.imag]
+        return np.stack(columns[:size], axis=2)
+
+    def _watched(self, entries: Array) -> Array:
+        """The entries as rows, and each state's decay, in which the momenta 0.999 and 0.99 differ tenfold."""
+        D, rest = entries[:, :-1, :-1], self._rest
+        decay = np.einsum("sii->si", D)[:, 1:] - rest[1:] * D[:, 0, 1:]
+        return np.hstack([entries.reshape(len(entries), -1), decay])
+
+    def _scan_by_numbers(self, lr: Any, d: Any) -> scan.Scan | None:
+        """The scan, or None if the update doesn't do on numbers what it does on vectors."""
+
+        def values_at(steps: Sequence[int]) -> Array:
+            entries = self._by_numbers(lr, d, steps)
+            if not np.isfinite(entries).all():
+                raise ArithmeticError
+            return self._watched(entries)
+
+        with suppress(Exception), warnings.catch_warnings(action="error"):  # NumPy warns as it drops an imaginary part.
+            found = scan.scan(_KEY, values_at, self.last_step, self.breaks)
+            steps = [*self._spread_steps, *found.ends]
+            on_numbers, on_vectors = self._by_numbers(lr, d, steps), self.entries(steps)
+            if found.is_random or np.allclose(on_numbers, on_vectors, rtol=1e-6, atol=_COARSE):
+                return found
+        return None
+
+    @cached_property
+    def _scanned(self) -> scan.Scan:
+        """The settings that differ only in `lr` and `d` share a scan, unless those may decide when something happens.
+
+        To tell that, the update is given them as complex numbers, which can be neither compared nor rounded.
+        """
+
+        def for_this_setting() -> scan.Scan:
+            return self._scan_by_numbers(self.lr, self.d) or scan.scan(
+                _KEY, lambda steps: self._watched(self._by_arrays(steps)), self.last_step, self.breaks
+            )
+
+        key = repr(self.params), self.states, self.batches, self.breaks
+        for_all = scan.shared(self.update, key, partial(self._scan_by_numbers, complex(self.lr), complex(self.d)))
+        return for_all or scan.shared(self.update, (*key, self.lr, self.d), for_this_setting)
+
+    @property
+    def assumption(self) -> str | None:
+        return scan.assumption(_KEY, self.last_step, self.breaks)
+
+    @property
+    def random_part(self) -> str | None:
+        return _KEY if self._scanned.is_random else None
 
     @cached_property
     def _spread_steps(self) -> list[int]:
@@ -147,13 +223,10 @@ class GivenUpdate(LinearForm):
 
     @cached_property
     def _edges(self) -> list[int]:
-        """They serve the nominal times, which every plan has, and so are found without a look at every step."""
-        return smoothness.edges(self.entries, self.last_step)
+        return smoothness.edges(self.entries, self._scanned.edges(self.breaks, self.last_step))
 
     def cell_edges(self, top_eigenvalue: float) -> list[int]:
-        return sorted(
-            {*self._edges, *_around_surprises(_Timing(id(self.update), repr(self.params), self.batches, self))}
-        )
+        return self._edges
 
     def in_cells(self, edges: Sequence[int]) -> Matrices:
         steps: list[int] = []
@@ -195,13 +268,13 @@ class GivenUpdate(LinearForm):
 
     def total_time(self) -> float:
         """What the sum of the steps is for SGD. It is NaN if the update changes too often to be followed."""
-        with suppress(smoothness.TooRough):
+        with suppress(scan.TooRough):
             return float(self._moves_by_cell[-1, 0])
         return math.nan
 
     def step_sums(self, steps: Sequence[int]) -> Array:
         """How far a constant gradient of −1 moves the estimate, which for SGD is the sum of its steps."""
-        with suppress(smoothness.TooRough):
+        with suppress(scan.TooRough):
             edges = sorted({*self._edges, *steps})
             by_edge = dict(zip(edges, [0, *self._moves(edges)[:, 0]], strict=True))
             return np.array([by_edge[step] for step in steps])
@@ -229,18 +302,3 @@ class GivenUpdate(LinearForm):
         along = [1 + (self.last_step - 1) * place // 23 for place in range(24)]
         first = [min(t, self.last_step) for t in range(1, 9)]
         return {"update": [self.last_step, self.batches.size, *self.entries(first + along).ravel().tolist()]}
-
-
-@dataclass(frozen=True)
-class _Timing:
-    """What decides at which steps an update does something special. A tuner's settings of `lr` share it."""
-
-    update: int  # Its identity, which stays unique while `form` keeps it alive.
-    params: str
-    batches: Batches
-    form: GivenUpdate = field(compare=False)
-
-
-@lru_cache(maxsize=16)
-def _around_surprises(timing: _Timing) -> set[int]:
-    return smoothness.around_surprises(timing.form.entries, timing.form._edges)

@@ -115,6 +115,11 @@ class LinearForm(Form):
         return None
 
     @property
+    def random_part(self) -> str | None:
+        """The key of a user's function that gives other numbers when it is asked again, if there is one."""
+        return None
+
+    @property
     def rounded_after(self) -> int | None:
         """The step after which the rounding inside the update itself may matter."""
         return None

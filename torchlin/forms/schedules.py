@@ -1,19 +1,25 @@
 """Schedules: the factor on the step size at step 1, 2, …, and its stages, which are runs of equal factors."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby, pairwise
+from functools import cached_property, lru_cache
+from itertools import groupby, pairwise, repeat
 from typing import Any
 
+import numpy as np
+
+from torchlin.forms import scan
+from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError
 
 LogBase = str | int  # "e" or 2
 Shape = Callable[[int, int, int], float]  # (step, total, per_epoch) -> factor
 Stage = tuple[int, float]  # (length, factor)
 
-_MAX_STRETCHES = 20_000  # The search for a schedule's breaks gives up after it has looked at so many stretches.
+_KEY = "algo.schedule"
+_MAX_LISTED = 10**6  # Up to so many steps of a built-in function are listed, which takes about a second.
+_MAX_STRETCHES = 20_000  # The cutting of a schedule gives up after it has looked at so many stretches.
 _PLACES = (0, 97, 211, 383, 498, 641, 757, 883, 997)  # Where a stretch is sampled: unevenly, so that no period hides.
 
 
@@ -85,6 +91,10 @@ class Harmonic:
         return ((self.period, 1 / (done + 1)) for done in range(self.periods))
 
 
+def _not_a_factor(value: float, step: int) -> SettingError:
+    return SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
+
+
 @dataclass(frozen=True)
 class Stepwise:
     """Any function of the step. Its stages can be found only by trying every step."""
@@ -92,29 +102,63 @@ class Stepwise:
     shape: Shape
     total: int
     per_epoch: int
+    breaks: tuple[int, ...] = ()  # The steps at which the user says that it may jump.
 
     def factor(self, step: int) -> float:
         value = float(self.shape(step, self.total, self.per_epoch))
         if not 0 <= value < math.inf:
-            raise SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
+            raise _not_a_factor(value, step)
         return value
 
     def stages(self) -> Iterator[Stage]:
         return ((sum(1 for _ in run), value) for value, run in groupby(map(self.factor, range(1, self.total + 1))))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is known to be smooth."""
+        return self.shape in (linear, cosine)
+
+    @property
+    def assumption(self) -> str | None:
+        return None if self.is_built_in else scan.assumption(_KEY, self.total, self.breaks)
+
+    def _factors(self, steps: Sequence[int]) -> Array:
+        found = np.fromiter(map(self.shape, steps, repeat(self.total), repeat(self.per_epoch)), float, len(steps))
+        if not (is_allowed := (found >= 0) & (found < math.inf)).all():
+            raise _not_a_factor(found[is_allowed.argmin()], steps[int(is_allowed.argmin())])
+        return found
+
+    @property
+    def listed(self) -> Array | None:
+        """The factors of all steps, unless those are too many."""
+        if not (self.total <= _MAX_LISTED if self.is_built_in else scan.is_whole(_KEY, self.total)):
+            return None
+        steps = range(1, self.total + 1)
+        return scan.shared(self.shape, (self.total, self.per_epoch), lambda: self._factors(steps))
+
+    @cached_property
+    def scanned(self) -> scan.Scan:
+        if self.is_built_in or not self.total:
+            return scan.Scan(set())
+        return scan.shared(
+            self.shape,
+            (self.total, self.per_epoch, self.breaks),
+            lambda: scan.scan(_KEY, lambda steps: self._factors(steps)[:, None], self.total, self.breaks),
+        )
 
     def _extremes(self, start: int, stop: int) -> tuple[float, float]:
         """Return the least and the largest factor at a few of the steps in (start, stop]."""
         values = [self.factor(start + 1 + (stop - start - 1) * place // _PLACES[-1]) for place in _PLACES]
         return min(values), max(values)
 
-    def breaks(self, ratio: float, negligible: float) -> list[int]:
+    def stretches(self, ratio: float, negligible: float) -> list[int]:
         """Return the ends of stretches in which the factor stays within `ratio`, or sums to less than `negligible`.
 
-        They are found by bisection, on a few steps of each stretch, so a brief change between those is missed.
+        The scan gives stretches on which the factor is smooth. They are halved further, on a few steps of each.
         """
-        ends = [0]
+        ends, smooth = [0], set(self.scanned.edges(self.breaks, self.total))
         bottom, top = 0.0, math.inf  # The range of the factor in the last stretch that was accepted.
-        pending = list(pairwise(range(0, self.total + 1, self.per_epoch)))[::-1]
+        pending = list(pairwise(sorted({*smooth, *range(0, self.total + 1, self.per_epoch)})))[::-1]
         for _ in range(_MAX_STRETCHES):
             if not pending:
                 return ends
@@ -123,13 +167,13 @@ class Stepwise:
             if high > ratio * low and high * (stop - start) > negligible:
                 middle = (start + stop) // 2
                 pending += [(middle, stop), (start, middle)]
-            elif max(top, high) <= ratio * min(bottom, low):  # The last stretch can take this one in.
-                ends[-1] = stop
+            elif start not in smooth and max(top, high) <= ratio * min(bottom, low):
+                ends[-1] = stop  # The last stretch can take this one in.
                 bottom, top = min(bottom, low), max(top, high)
             else:
                 ends.append(stop)
                 bottom, top = low, high
-        raise SettingError("algo.schedule changes too often for method=predict to follow. Lower n, or smooth it.")
+        raise scan.too_rough(_KEY)
 
 
 Schedule = Halving | Harmonic | Stepwise

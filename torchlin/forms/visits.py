@@ -4,20 +4,21 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from torchlin.forms.linear import Gradient, LinearForm, Matrices, entries_of, lengths
 from torchlin.forms.loop_description import Deferred, Loop
-from torchlin.forms.schedules import Halving, Schedule, Stepwise, cosine, linear
+from torchlin.forms.scan import TooRough
+from torchlin.forms.schedules import Halving, Schedule, Stepwise
 from torchlin.modes import MAX_LOOP_STEPS
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
 
-_MAX_SUMMED = 10**6  # Up to so many steps of a stepwise schedule are summed one by one, which takes about a second.
-_MIDPOINTS = 4096  # Of the rule for the total time, which is only a nominal regularisation.
+_MIDPOINTS = 4096  # Of the rule for the total time, where nothing better is quick.
+_FINE_RATIO = 1.05  # A long schedule is summed over stretches in which it varies by at most this factor,
+_FINE_SHARE = 1e-9  # or whose factors sum to less than this share of the number of steps.
 _FEW_STEPS = 8  # Fewer are averaged one by one, and more by Simpson's rule.
 _MANY_EPOCHS = 256  # Beyond these, the stages of a schedule are too many to be summed for every setting.
 _EIGENVALUES = 257  # At which the growth of the error is looked at.
@@ -65,15 +66,28 @@ class Visits(LinearForm):
         return Matrices.from_entries(entries_of(partial(self._changes, rates), len(rest), len(rates))).of_errors(rest)
 
     def cell_edges(self, top_eigenvalue: float) -> list[int]:
-        return self.breaks(2, _NEGLIGIBLE_MOVE * (1 - self.momentum) / (top_eigenvalue + self.weight_decay))
+        return self.stretches(2, _NEGLIGIBLE_MOVE * (1 - self.momentum) / (top_eigenvalue + self.weight_decay))
+
+    @property
+    def assumption(self) -> str | None:
+        return self.schedule.assumption if isinstance(self.schedule, Stepwise) else None
+
+    @property
+    def random_part(self) -> str | None:
+        return "algo.schedule" if isinstance(self.schedule, Stepwise) and self.schedule.scanned.is_random else None
+
+    @property
+    def _is_own(self) -> bool:
+        """Whether the schedule is a user's function."""
+        return isinstance(self.schedule, Stepwise) and not self.schedule.is_built_in
 
     @property
     def averaged_from(self) -> int | None:
         return self.average_after
 
-    @property
+    @cached_property
     def reach(self) -> float:
-        return self.lr * max(self.last_step, 1) / (1 - self.momentum)
+        return (self.largest_rate() or self.lr) * max(self.last_step, 1) / (1 - self.momentum)
 
     def _scheduler(self) -> Deferred:
         schedule = self.schedule
@@ -96,14 +110,14 @@ class Visits(LinearForm):
         """The runs of equal steps, as (length, step size). Lengths are exact at any n."""
         return ((length, self.lr * factor) for length, factor in self.schedule.stages())
 
-    def breaks(self, ratio: float, negligible: float) -> list[int]:
+    def stretches(self, ratio: float, negligible: float) -> list[int]:
         """Steps from 0 to the last, between which the rate stays within `ratio` or sums to under `negligible`."""
         if isinstance(self.schedule, Stepwise):
-            return self.schedule.breaks(ratio, negligible / self.lr)
+            return self.schedule.stretches(ratio, negligible / self.lr)
         return [0, *accumulate(length for length, _ in self.stages())]
 
     def mean_rates(self, edges: Sequence[int]) -> Array:
-        """Between steps that include the breaks, by Simpson's rule."""
+        """Between steps that include the ends of the `stretches`, by Simpson's rule."""
         if not isinstance(self.schedule, Stepwise):
             return np.array([self.rate(stop) for stop in edges[1:]])
 
@@ -117,11 +131,17 @@ class Visits(LinearForm):
 
         return self.lr * np.array([mean(*pair) for pair in pairwise(edges)])
 
+    @cached_property
+    def _fine_stretches(self) -> list[int]:
+        return self.stretches(_FINE_RATIO, _FINE_SHARE * self.lr * self.last_step)
+
     def step_sums(self, steps: Sequence[int]) -> Array:
         """Σ_{s≤t} η_s for each of the ascending steps t."""
-        if isinstance(self.schedule, Stepwise) and self.last_step > _MAX_SUMMED:
-            with suppress(SettingError) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
-                edges = sorted({*self.breaks(1.05, 1e-9 * self.lr * self.last_step), *steps})
+        if isinstance(self.schedule, Stepwise):
+            if (factors := self.schedule.listed) is not None:
+                return self.lr * np.append(0, factors.cumsum())[list(steps)]
+            with suppress(TooRough) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
+                edges = sorted({*self._fine_stretches, *steps})
                 so_far = np.cumsum([0, *self.mean_rates(edges) * lengths(edges)])
                 return so_far[[bisect_left(edges, step) for step in steps]]
         sums, row, done, total = np.zeros(len(steps)), 0, 0, 0.0
@@ -133,19 +153,30 @@ class Visits(LinearForm):
         return sums
 
     def total_time(self) -> float:
-        """The sum of all step sizes, by the midpoint rule where it has many stages."""
+        """The sum of all step sizes."""
         total = self.last_step
         if not total:
             return 0.0
-        if not isinstance(self.schedule, Stepwise) and self.batches.epochs <= _MANY_EPOCHS:
-            return float(self.step_sums([total])[0])
-        if isinstance(self.schedule, Stepwise) and self.schedule.shape in (linear, cosine):
+        if isinstance(self.schedule, Stepwise) and self.schedule.is_built_in:
             return self.lr * (total + 1) / 2  # The first factor is 1, and the others pair up to 1.
+        if self._is_own or self.batches.epochs <= _MANY_EPOCHS:
+            with suppress(TooRough):
+                return float(self.step_sums([total])[0])
         points = min(total, _MIDPOINTS)
         return sum(self.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
 
     def largest_rate(self) -> float:
-        return max((lr for _, lr in self.stages()), default=0)
+        if not self.last_step:
+            return 0.0
+        if not isinstance(self.schedule, Stepwise):
+            return max(lr for _, lr in self.stages())
+        if self.schedule.is_built_in:
+            return self.lr
+        if (factors := self.schedule.listed) is not None:
+            return self.lr * float(factors.max())
+        with suppress(TooRough) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
+            return max(self.rate(step) for start, stop in pairwise(self._fine_stretches) for step in (start + 1, stop))
+        return max(lr for _, lr in self.stages())
 
     def growth(self, top: float) -> float:
         if not self.batches.is_full or self.last_step < 2 or self.largest_rate() * (top + self.weight_decay) <= 1:

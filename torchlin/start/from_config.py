@@ -13,6 +13,7 @@ from torchlin import keys
 from torchlin.config import build_algorithm, build_group, changed
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
+from torchlin.forms import scan
 from torchlin.report.content import Report
 from torchlin.results import Result, Study
 from torchlin.settings import SettingError, locate
@@ -57,6 +58,7 @@ def start(
     config: Config, given: Iterable[str], out: Path | None, resume: bool = False
 ) -> tuple[Result | Study, Report | None]:
     """The result, and a study's report. `given` are the keys that the user has set, which a study must read."""
+    scan.forget()
     experiment = _experiment(config["study"]) if config["study"] else None
     if experiment:
         experiment.refuse_unread(given)

@@ -44,6 +44,10 @@ class OfLinearPass(Scheme[L]):
     def is_by_cells(self) -> bool:
         return True
 
+    def obstacle(self) -> str | None:
+        key = self.form.random_part
+        return f"{key} gives other numbers when it is called again for the same step" if key else None
+
     def logged_steps(self) -> list[int] | None:
         return cells.logged_steps(self.form) if self.is_by_cells else None
 
@@ -92,7 +96,8 @@ class OfSGD(OfLinearPass[Visits]):
         return self.form.batches.one_pass
 
     def obstacle(self) -> str | None:
-        return None if self.form.batches.one_pass else several_epochs.obstacle(self.form)
+        of_epochs = None if self.form.batches.one_pass else several_epochs.obstacle(self.form)
+        return of_epochs or super().obstacle()
 
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         form, spectrum, kurtosis = self.form, target.spectrum, KURTOSIS[target.design]

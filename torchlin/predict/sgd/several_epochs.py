@@ -78,14 +78,14 @@ def _excess_bias(form: Visits, spectrum: Spectrum, times: Array, risk: Array, pe
     """Estimate by how much the mean field's bias is too high, when the steps sum to `times` and the largest is `peak`.
 
     The fit to earlier rows leaves a bias in each coordinate, which is estimated by ridge's at the penalty 1/time.
-    Against training, the mean field has that bias too high by about ηλ/2B of itself.
+    Against training, the mean field has that bias too high by up to about ηλ/B of itself.
     """
     bands = cells.coarse_bands(form, spectrum, 1)
     lam, z = bands.eigenvalue, 1 / times[:, None]
     kappa = bands.kappa(z[:, 0], float(form.batches.n))[:, None]
     left_by_fit = (kappa - z) / (lam + kappa) * lam / (lam + z)
     bias = np.minimum(left_by_fit**2 * bands.energy, risk[:, None])
-    return bias @ lam * peak / (2 * form.batches.size)
+    return bias @ lam * peak / form.batches.size
 
 
 def _error_of_few_rows(form: Visits, spectrum: Spectrum, times: Array, found: Prediction) -> Array:
@@ -127,7 +127,7 @@ def _beyond_mean_field(
 ) -> dict[Caveat, np.ndarray]:
     """Estimate the errors that come with the rows that are met again, and that no finer cells remove.
 
-    Their sum is put down to the larger cause.
+    The errors that make the prediction too low add up, and the larger direction counts. It gets its main cause.
     """
     peak, again = form.mean_rates(breaks).max(), _share_met_again(form, steps)
     times = np.maximum(form.step_sums(steps), TINY)
@@ -135,12 +135,13 @@ def _beyond_mean_field(
         times = (times + np.minimum(times, form.step_sums([form.average_after]))) / 2
     few_rows = again * _error_of_few_rows(form, spectrum, times, found)
     too_high = _excess_bias(form, spectrum, times, found.risk, peak) / np.maximum(found.risk, TINY)
-    large_step = np.where(again > 0, too_high, 0) + again * _error_of_noisy_steps(form, spectrum, breaks, steps)
+    too_low = few_rows + again * _error_of_noisy_steps(form, spectrum, breaks, steps)
+    error = np.maximum(np.where(again > 0, too_high, 0), too_low)
     erratic = (again > 0) & is_erratic(form, spectrum, peak)
-    error = np.where(erratic | (few_rows + large_step <= ACCURACY), 0, few_rows + large_step)
+    error = np.where(erratic | (error <= ACCURACY), 0, error)
     return {
-        _FEW_ROWS: np.where(few_rows > large_step, error, 0),
-        _LARGE_STEP: np.where(few_rows > large_step, 0, error),
+        _FEW_ROWS: np.where(2 * few_rows > error, error, 0),
+        _LARGE_STEP: np.where(2 * few_rows > error, 0, error),
         _ERRATIC: np.where(erratic, np.inf, 0),
     }
 
@@ -148,7 +149,7 @@ def _beyond_mean_field(
 def _breaks(form: Visits, spectrum: Spectrum) -> list[int]:
     """Return the steps between which the step size is nearly constant."""
     top = float(spectrum.eigenvalue(1))
-    breaks = form.breaks(_RATE_RATIO, _NEGLIGIBLE_MOVE / top)
+    breaks = form.stretches(_RATE_RATIO, _NEGLIGIBLE_MOVE / top)
     if form.mean_rates(breaks).max() * top >= 1:
         raise SettingError(
             f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
