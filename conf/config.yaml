@@ -16,6 +16,10 @@ hydra:
   job:
     name: torchlin
     chdir: false
+  hydra_logging:
+    loggers:
+      matplotlib:
+        level: ERROR # or else its first use tells of building its cache of fonts
   output_subdir: null
   run:
     dir: .
