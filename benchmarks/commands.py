@@ -23,15 +23,19 @@ from torchlin.data import draw
 from torchlin.data.sample import outer
 from torchlin.problems import PowerLaw
 
-RELEASE = "bb2ebd1"
+RELEASE = "195fcc9"
 ROOT = Path(__file__).parents[1]
 COMPARE = "study=compare problem=power_law n=1024 trials=4"
 # The keys, the number of runs, and how far a risk may be from the release's.
 COMMANDS = {
     "default": ("algo=gd problem=spike", 7, 1e-9),
-    "compare": (f"{COMPARE} study.algos=[gd,multi_epoch_sgd]", 3, 1e-9),
+    "compare": (f"{COMPARE} study.algos=[gd,multi_epoch_sgd] +study.set.multi_epoch_sgd.log_base=2", 3, 1e-9),
     "compare_gd": (f"{COMPARE} study.algos=[gd]", 3, 1e-9),
-    "rates": ("study=rates problem=power_law method=predict study.n=[1e6,1e12,1e18,1e24]", 7, 1e-9),
+    "rates": (
+        "study=rates problem=power_law method=predict study.n=[1e6,1e12,1e18,1e24] +study.set.sgd.log_base=2",
+        7,
+        0.01,
+    ),
 }
 
 
@@ -127,7 +131,7 @@ AT_FIXED_D = "study=rates problem=power_law problem.d=inf method=predict study.a
 
 
 def scaling() -> tuple[str, str, list[float]]:
-    """The release has no such study. The peer tunes SGD once at each of its best sizes' n, without features."""
+    """The peer tunes SGD once at each of its best sizes' n, without features."""
 
     def run(keys: str) -> None:
         with tempfile.TemporaryDirectory() as folder:

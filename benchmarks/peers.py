@@ -179,9 +179,9 @@ def selection() -> Iterator[Line]:
         def chosen(
             rule: str, algo: Any, key: str, values: list[Any], spec: Spec = spec, sample: Sample = sample
         ) -> Any:
-            found = Selection(rule, spec, SearchSpace("a", partial(changed, algo), grid={key: values}))
-            choice = found.choose(sample)
-            choice.fits.weights(choice.settings)
+            space = SearchSpace("a", partial(changed, algo), grid={key: values})
+            found = Selection(rule, Sampler(spec, [Job(spec, algo, "exact")]), space)
+            (choice,) = found.choose(sample)
             return found.settings[choice.settings[0]][key]
 
         rows = n - n // 5  # Each fold has so many, or one fewer.

@@ -125,7 +125,8 @@ def test_help_and_typos_need_no_torch():
     assert "pandas: False" in in_new_process("import torchlin.cli.main; print('pandas:', 'pandas' in sys.modules)")[0]
 
 
-def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_path):
+def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path / "fonts"))  # So that Matplotlib has something to log.
     algos = "'gd', 'sgd', 'ridge', 'ols', 'gradient_flow', torchlin.algorithms.TailSGD(average_last=0)"
     code = f"import torchlin; [print(torchlin.run(a, method='predict').summary['status']) for a in ({algos})]"
     printed, imported = in_new_process(code)
@@ -133,6 +134,7 @@ def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_p
     for index, keys in enumerate((["algo=sgd"], ["study=compare", "study.algos=[ridge]"])):
         printed, imported = in_new_process(MAIN, *keys, "method=predict", f"out={tmp_path}/{index}")
         assert "status: finished" in printed and imported == "['matplotlib', 'tensorboard']"
+        assert printed.startswith(("The excess risk", "At n="))
 
 
 @pytest.mark.parametrize("group", ["algo", "problem"])

@@ -36,10 +36,11 @@ def warned(algo, problem, words, **keys):
 @pytest.mark.parametrize(
     ("algo", "problem", "keys", "words"),
     [
-        *((OLS(), Isotropic(d=d), {}, "within 3 of the dimension") for d in (61, 64, 66)),
+        *((OLS(), Isotropic(d=d), {}, "within 3 of the dimension") for d in (61, 66)),
+        (OLS(), Isotropic(d=65), {}, "infinite expected risk"),
         (OLS(), Isotropic(d=62), {"method": "train"}, "within 3 of the dimension"),
         (OLS(), Cliff(), {}, "within 3 of the dimension"),
-        (GD(steps=1e12), Isotropic(d=64), {}, "within 3 of the dimension"),
+        (GD(steps=1e12), Isotropic(d=64), {}, "within 1 of the dimension"),
         (PCR(components=64), Isotropic(d=64), {}, "at step 64, as rare samples"),
         (GD(steps=100), Isotropic(d=3, noise_var=0), {"n": 16, "trials": 64}, "One of the 64 trials carries"),
         # A literal recursion of the second moments gives 0.03222, and 128 trials 0.0008 ± 0.00007.

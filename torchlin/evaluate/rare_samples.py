@@ -45,15 +45,14 @@ def near_interpolation(job: Job, curve: Curve) -> Tail | None:
         return None
     steps, rank = np.array(curve.steps, dtype=float), min(n, spectrum.d)
     if job.is_solver:
-        where = (steps > 0) & (plan.regularisation < negligible)
+        where = (steps == steps[-1]) & (plan.regularisation < negligible)
     elif plan.form and plan.form.keeps_all_components(rank):
         where = steps >= min(rank, steps[-1])
     else:  # The regularisation at step t is like 1/t.
         where = plan.regularisation * max(steps[-1], 1) < negligible * steps
-    cause = (
-        f"n is within {NEAR} of the dimension, and there is next to no regularisation. The expected risk is infinite "
-        f"within 1 of it. {job.or_predict('Regularise more')}"
-    )
+    cause = f"n is within {NEAR} of the dimension, with next to no regularisation. {job.or_predict('Regularise more')}"
+    if abs(n - spectrum.d) <= 1:
+        cause = "n is within 1 of the dimension, where least squares has an infinite expected risk. Regularise more."
     return Tail(where, cause)
 
 
@@ -73,7 +72,7 @@ def one_large_trial(job: Job, curve: Curve) -> Tail | None:
         if shares[column] > limit:
             cause = (
                 f"One of the {trials} trials carries {shares[column]:.0%} of their sum at step "
-                f"{brief(curve.steps[int(column)])}. {job.or_predict('Take many more trials')}"
+                f"{brief(curve.steps[int(column)])}. Take many more trials."
             )
             return Tail(shares > limit, cause)
     return None
