@@ -60,7 +60,8 @@ def shared(function: Callable[..., Any], arguments: Hashable, compute: Callable[
     """Compute something of a user's function once, for all the settings that a tuner tries."""
     parts = (function.func, function.args, function.keywords) if isinstance(function, partial) else (function,)
     key = id(parts[0]), repr(parts[1:]), arguments
-    _shared[key] = _shared.pop(key, None) or (compute(), function)  # While the function is kept, its id is unique.
+    # The newest use comes last. While the function is kept, its id is unique.
+    _shared[key] = _shared.pop(key) if key in _shared else (compute(), function)
     if len(_shared) > _KEPT:
         del _shared[next(iter(_shared))]
     return _shared[key][0]
@@ -105,11 +106,11 @@ def _cuts(values: Array, peak: Array) -> list[int]:
     else:
         at = x[steps // 2]
         smooth = first + x * (last - first) + x * (1 - x) * (middle - first - at * (last - first)) / (at * (1 - at))
-    deviation = abs(values - smooth)
-    is_bent = (deviation > BEND * abs(values) + NEGLIGIBLE * peak[:, None] / steps).any(1)
+    deviation = values - smooth
+    is_bent = (abs(deviation) > BEND * abs(values) + NEGLIGIBLE * peak[:, None] / steps).any(1)
     if not is_bent.any():
         return []
-    is_jump = abs(np.diff(values[is_bent])) >= deviation[is_bent].max(1, keepdims=True) / 2
+    is_jump = abs(np.diff(deviation[is_bent])) >= abs(deviation[is_bent]).max(1, keepdims=True) / 2
     return (np.flatnonzero(is_jump.any(0)) + 1).tolist() or [steps // 2]
 
 

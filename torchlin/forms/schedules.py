@@ -19,7 +19,7 @@ Stage = tuple[int, float]  # (length, factor)
 
 _KEY = "algo.schedule"
 _MAX_LISTED = 10**6  # Up to so many steps of a built-in function are listed, which takes about a second.
-_MAX_STRETCHES = 20_000  # The cutting of a schedule gives up after it has looked at so many stretches.
+_MAX_STRETCHES = 50_000  # The cutting of a schedule gives up after it has looked at so many stretches.
 _PLACES = (0, 97, 211, 383, 498, 641, 757, 883, 997)  # Where a stretch is sampled: unevenly, so that no period hides.
 
 

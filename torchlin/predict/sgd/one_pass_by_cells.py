@@ -38,7 +38,6 @@ _SHRINKING = 3  # so many times. A band that forgets quickly holds only the nois
 # Rounding is looked for in a run of over so many steps, or with a risk below this share of the signal.
 _MANY_STEPS, _SMALL_RISK = 10**8, 1e-8
 _MAX_ROUNDING = 0.003  # It may change the risk by this share without a warning.
-_ROUNDING_MARGIN = 3  # One draw of other rounding errors may change the risk by less than is typical.
 _SUBTRACTS = Caveat(
     Kind.ROUNDING,
     "algo.update seems to subtract nearly equal numbers, as in `new - old` or `beta - 1`. Its rounding may spoil the "
@@ -166,7 +165,7 @@ def _rounding(run: Pass, bands: Bands, edges: Sequence[int], risks: Array, steps
     again = run.follow(bands, edges, is_nudged=True)[0].sum(1)
     differs = ~np.isclose(again, risk, rtol=_MAX_ROUNDING, atol=LEAST_RELATIVE_RISK * signal)
     with np.errstate(all="ignore"):
-        error = np.where(differs, _ROUNDING_MARGIN * abs(again / risk - 1), 0)
+        error = np.where(differs, abs(again / risk - 1), 0)
     error[~np.isfinite(risk + again) & differs.any()] = np.inf  # Rounding may also feign a divergence.
     return _Rounding(edges[int(differs.argmax()) - 1], _at(steps, edges, error))
 
