@@ -9,6 +9,8 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, MultiEpochSGD, TailSGD
+from torchlin.caveats import Caveat, Kind
+from torchlin.predict import schemes
 from torchlin.problems import Data, Isotropic, PowerLaw
 from torchlin.studies import exponents
 
@@ -36,6 +38,58 @@ def test_a_drift_is_told_from_sampling_error():
 
     assert sum(seen(n**-0.5) for _ in range(200)) <= 4
     assert all(seen(np.array([1, 4**-0.5, 4**-0.8])) for _ in range(20))  # Slopes of 0.5 and then 0.3.
+
+
+def test_the_default_rates_of_gd_are_the_true_ones():
+    """With eight trials at every size, this seed's first slope is 0.49. The true ones are those of the prediction."""
+    sampled, true = (torchlin.rates(["gd"], PowerLaw(), method=method) for method in ("auto", "predict"))
+    found, wanted = sampled.summary["exponents"]["gd"], true.summary["exponents"]["gd"]
+    assert wanted["local_slopes"] == approx([0.66] * 3, abs=0.006) and wanted["local_slopes_se"] == [None] * 3
+    assert not found["drifts"] and found["value"] == approx(wanted["value"], abs=0.02)
+    errors = np.array(found["local_slopes_se"])
+    assert (abs(np.subtract(found["local_slopes"], wanted["local_slopes"])) < 3 * errors).all() and errors.max() < 0.033
+    assert "64 at n=64, 32 at n=128 and 16 at n=256" in repr(sampled)
+
+
+def test_errors_are_right_where_sizes_have_different_numbers_of_trials():
+    rng, n, counts = np.random.default_rng(0), [64, 128, 256], [32, 16, 8]
+    slopes, errors, drifts = [], [], 0
+    for _ in range(600):
+        shared = rng.lognormal(0, 0.05, 32)
+        trials = [shared[:k] * rng.lognormal(0, 0.1, k) / size for size, k in zip(n, counts, strict=True)]
+        means = list(map(np.mean, trials))
+        slopes.append(exponents.local_slopes(n, means))
+        errors.append(exponents.errors_of_slopes(n, trials))
+        drifts += exponents.drifts(n, means, trials)
+    assert np.sqrt(np.mean(np.square(errors), 0)) == approx(np.std(slopes, 0), rel=0.08) and drifts <= 6
+
+
+def test_a_risk_that_a_poor_tuning_left_too_high_is_no_drift():
+    n = np.array([100, 200, 400])
+    risks = np.array([1, 1.05, 1]) / n
+    assert exponents.drifts(n, risks) and not exponents.drifts(n, risks, error=[0, 0.05, 0])
+    assert exponents.drifts(n, risks, error=[0.05, 0, 0.05])  # Better tunings there would only bend the line more.
+
+
+@pytest.mark.parametrize("error", [0.08, 4])
+def test_a_stated_error_carries_over_to_the_exponent_and_a_withheld_risk_is_left_out(monkeypatch, error):
+    def doubtful(form, target, steps):
+        found = predict(form, target, steps)
+        if target.n != 10**6:
+            return found
+        doubts = {Caveat(Kind.APPROXIMATION, "It is a test."): np.full(len(steps), error)}
+        return found._replace(variance=(1 + error) * found.variance, doubts=doubts)
+
+    predict = schemes.predict
+    monkeypatch.setattr(schemes, "predict", doubtful)
+    study = torchlin.rates(["ols"], Isotropic(d=10), n=[1e4, 1e5, 1e6], method="predict")
+    fit, warnings = study.summary["exponents"]["ols"], " ".join(study.summary["warnings"])
+    assert "It is a test." in warnings and not fit["drifts"]
+    if error < 0.1:
+        assert 0.01 < 1 - fit["value"] < fit["se"] and 0.03 < 1 - fit["local_slopes"][1] < fit["local_slopes_se"][1]
+    else:
+        assert fit["value"] == approx(1, abs=1e-3) and fit["local_slopes"][1] is None
+        assert "n=1,000,000 can't be given" in warnings and "left out" in repr(study)
 
 
 def test_the_limit_on_the_step_is_said_to_be_for_single_rows():

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from torchlin.evaluate.curve import standard_error
 from torchlin.forms.schedules import LogBase, logarithm
 from torchlin.problems.spectrum import Array
 
 LEAST_DRIFT = 0.001  # Exponents are read to three decimals.
 TUNING_ERROR = 0.001  # The most by which a tuned risk is too high, since its setting is within 5% of the best.
+_CONFIDENCE = 0.995  # On each side, which makes the 99% interval.
 
 
 def minimax(a: float, r: float) -> float:
@@ -37,11 +37,32 @@ def prescribed(algo: str, a: float, r: float, n: int, trace: float, gd_lr: float
     return {}
 
 
-def fit(n: Sequence[float], risk: Sequence[float], by_trial: Sequence[Sequence[float]] = ()) -> tuple[float, float]:
+def sampling_error(weights: Array, by_trial: Sequence[Sequence[float]]) -> float:
+    """The standard error of a weighted sum of the logarithms of mean risks. It is NaN without two trials of each.
+
+    Trial k shares its seed across n, so its effects at all sizes are added up before they are squared. A size may
+    have more trials than another.
+    """
+    counts = [len(trials) for trials in by_trial]
+    if min(counts, default=0) < 2:
+        return math.nan
+    effects = np.zeros(max(counts))
+    for weight, trials, count in zip(weights, by_trial, counts, strict=True):
+        effects[:count] += weight * (np.array(trials) / np.mean(trials) - 1) / math.sqrt(count * (count - 1))
+    return float(np.linalg.norm(effects))
+
+
+def _error(weights: Array, by_trial: Sequence[Sequence[float]], stated: Sequence[float]) -> float:
+    """That sampling error, or what the `stated` relative errors of predictions add up to. It is NaN with neither."""
+    return float(abs(weights) @ stated) if any(stated) else sampling_error(weights, by_trial)
+
+
+def fit(
+    n: Sequence[float], risk: Sequence[float], by_trial: Sequence[Sequence[float]] = (), stated: Sequence[float] = ()
+) -> tuple[float, float]:
     """The least-squares exponent of the risks, and its standard error.
 
-    The error is the larger of the sampling error and the one that the scatter about the line implies.
-    Trial k shares its seed across n, so the sampling error is taken trial by trial.
+    The error is the larger of the one from the risks' own errors and the one that the scatter about the line implies.
     """
     x, means = np.log(np.array(n, dtype=float)), np.array(risk, dtype=float)
     if len(x) < 2 or not (means > 0).all():
@@ -50,8 +71,7 @@ def fit(n: Sequence[float], risk: Sequence[float], by_trial: Sequence[Sequence[f
     weights = -x / (x @ x)
     exponent = float(weights @ y)
     scatter = math.sqrt(np.sum((y - y.mean() + exponent * x) ** 2) / (len(x) - 2) / (x @ x)) if len(x) > 2 else math.nan
-    sampling = standard_error(weights @ (np.array(by_trial) / means[:, None])) if len(by_trial) else math.nan
-    return exponent, float(np.fmax(sampling, scatter))
+    return exponent, float(np.fmax(_error(weights, by_trial, stated), scatter))
 
 
 def local_slopes(n: Sequence[float], risk: Sequence[float]) -> Array:
@@ -59,16 +79,27 @@ def local_slopes(n: Sequence[float], risk: Sequence[float]) -> Array:
     return -np.diff(np.log(np.where(values > 0, values, np.nan))) / np.diff(np.log(np.array(n, dtype=float)))
 
 
+def errors_of_slopes(n: Sequence[float], by_trial: Sequence[Sequence[float]], stated: Sequence[float] = ()) -> Array:
+    """The error of each local slope."""
+    spans = np.diff(np.log(np.array(n, dtype=float)))
+    with np.errstate(invalid="ignore"):  # A risk may be 0.
+        return (
+            np.array([_error(np.array([1, -1]), by_trial[i : i + 2], stated[i : i + 2]) for i in range(len(spans))])
+            / spans
+        )
+
+
 def drifts(
     n: Sequence[float],
     risk: Sequence[float],
     by_trial: Sequence[Sequence[float]] = (),
     least: float = LEAST_DRIFT,
-    error: float = TUNING_ERROR,
+    error: float | Sequence[float] = TUNING_ERROR,
+    stated: Sequence[float] = (),
 ) -> bool:
     """Whether the last local slope differs from the first by over `least`, beyond what chance can explain.
 
-    That is the sampling error, and a relative `error` of each value.
+    That is the sampling error or the `stated` errors, and a relative `error` by which each value may be too high.
     """
     if len(n) < 3 or not min(risk) > 0:
         return False
@@ -77,9 +108,8 @@ def drifts(
     weights[:2] -= np.array([1, -1]) / spans[0]
     weights[-2:] += np.array([1, -1]) / spans[-1]
     change = weights @ np.log(risk)
-    trials = np.array(by_trial)
-    sampling = 0.0
-    if trials.size:  # With one trial there is no standard error, and so no drift is seen.
-        quantile = scipy.special.stdtrit(trials.shape[1] - 1, 0.995)
-        sampling = quantile * standard_error(weights @ (trials / np.array(risk)[:, None]))
-    return bool(abs(change) > least + error * weights.clip(min=0).sum() + sampling)
+    uncertain = _error(weights, (), stated) if any(stated) else 0.0
+    if trials := min(map(len, by_trial), default=0):  # With one there is no standard error, and so no drift is seen.
+        uncertain = scipy.special.stdtrit(trials - 1, _CONFIDENCE) * sampling_error(weights, by_trial)
+    explained = np.sum((np.sign(change) * weights).clip(min=0) * error)
+    return bool(abs(change) > least + explained + uncertain)

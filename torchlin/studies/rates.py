@@ -1,6 +1,6 @@
 """study=rates: tuned risks over n, and their exponents."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from torchlin.algorithms import GD, SGD, Ridge
+from torchlin.caveats import MAX_ERROR, Kind
 from torchlin.evaluate.spec import Spec
 from torchlin.modes import MAX_N
 from torchlin.problems import PowerLaw
@@ -21,10 +22,12 @@ from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.selecting_study import SelectingStudy, oracle_text
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.rows import SettingRow, best_of, of_oracle
-from torchlin.wording import brief, listed, number, without_empty_columns
+from torchlin.wording import brief, listed, number, risk_name, without_empty_columns
 
 _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
 _BLACK = 6  # In the palette.
+_NO_REGULARISATION = 1e-90  # A search that ends below this has met the limit of all knobs, and no best setting.
+_MOST_TRIALS = 64  # A small size gets no more unasked. They bring a scatter of 10% to about 1%.
 
 
 def _in_theory(spec: Spec) -> PowerLaw | None:
@@ -64,7 +67,7 @@ def _has_papers_schedule(row: SettingRow) -> bool:
 
 
 class _Rate(NamedTuple):
-    """One algorithm's tuned risks over n, and the exponent fitted to those that are not rounding error."""
+    """One algorithm's tuned risks over n, and the exponent fitted to those that can be trusted."""
 
     algo: str
     best: Sequence[RateRow]  # Its best row at each n.
@@ -72,6 +75,7 @@ class _Rate(NamedTuple):
     exponent: float
     se: float
     local_slopes: Array  # Between neighbouring sizes, and NaN next to a risk that was not used.
+    local_slopes_se: Array
     drifts: bool
 
     @property
@@ -79,18 +83,45 @@ class _Rate(NamedTuple):
         return self.best[0].paper_exponent
 
 
-def _fitted(best: Sequence[RateRow]) -> _Rate:
-    used = [row for row in best if not row.lost_in_rounding]
+def _why_unused(row: SettingRow) -> str | None:
+    if row.status == "withheld":
+        return "can't be given"
+    if row.edge and 0 < row.regularisation < _NO_REGULARISATION:
+        return "would fall further if float64 allowed less regularisation"
+    return "may be rounding error" if row.lost_in_rounding else None
+
+
+def _tuning_error(tuning: Sequence[RateRow]) -> float:
+    """The share by which the tuned risk may be too high. Tuning on a few trials can miss the best setting."""
+    best, least = best_of(tuning), np.fmin.reduce([row.risk for row in tuning if not row.was_passed_over])
+    return exponents.TUNING_ERROR + (best.risk / least - 1 if least > 0 and not best.rule else 0)
+
+
+def _stated_error(row: SettingRow) -> float:
+    """The share by which a prediction may be off either way, if a warning states an error."""
+    return MAX_ERROR if any(caveat.kind == Kind.APPROXIMATION for caveat in row.caveats) else 0
+
+
+def _fitted(tunings: Sequence[Sequence[RateRow]]) -> _Rate:
+    """`tunings` has one algorithm's rows at each n."""
+    best, usable = list(map(best_of, tunings)), [each for each in tunings if not _why_unused(best_of(each))]
+    used, n = list(map(best_of, usable)), [row.n for row in best]
     measured = [row.n for row in used], [row.risk for row in used], [row.risks for row in used]
-    slopes = exponents.local_slopes(
-        [row.n for row in best], [np.nan if row.lost_in_rounding else row.risk for row in best]
-    )
-    return _Rate(best[0].algo, best, used, *exponents.fit(*measured), slopes, exponents.drifts(*measured))
+    slopes = exponents.local_slopes(n, [np.nan if _why_unused(row) else row.risk for row in best])
+    errors = exponents.errors_of_slopes(n, [row.risks for row in best], list(map(_stated_error, best)))
+    stated = list(map(_stated_error, used))
+    exponent, se = exponents.fit(*measured, stated)
+    drifts = exponents.drifts(*measured, error=list(map(_tuning_error, usable)), stated=stated)
+    return _Rate(best[0].algo, best, used, exponent, se, slopes, np.where(np.isnan(slopes), np.nan, errors), drifts)
 
 
-def _rounding_warning(rate: _Rate) -> str:
-    rest = f"is fitted to the other {len(rate.used)}" if len(rate.used) > 1 else "can't be fitted"
-    return f"{rate.algo}: {len(rate.best) - len(rate.used)} of its risks may be rounding error, so the exponent {rest}."
+def _of_unused(rate: _Rate) -> str:
+    causes = [
+        f"its risk at n={listed([brief(row.n) for row in rate.best if _why_unused(row) == cause])} {cause}"
+        for cause in dict.fromkeys(filter(None, map(_why_unused, rate.best)))
+    ]
+    rest = f"is fitted to the other {len(rate.used)} sizes" if len(rate.used) > 1 else "can't be fitted"
+    return f"{rate.algo}: {', and '.join(causes)}, so the exponent {rest}."
 
 
 def _drift_note(rate: _Rate) -> str:
@@ -105,23 +136,21 @@ def _exponents_table(rates: Sequence[_Rate], minimax: float | None, words: Words
     table = [["algorithm", "exponent", "the paper's", "minimax", "local slopes"]]
     for rate in rates:
         exponent = f"{number(rate.exponent)}, drifting" if rate.drifts else number(rate.exponent, rate.se)
-        slopes = ", ".join(map(number, rate.local_slopes))
+        slopes = ", ".join(map(number, rate.local_slopes, rate.local_slopes_se))
         table.append([words.algo(rate.algo), exponent, number(rate.claim), number(minimax), slopes])
     return table
 
 
-def _settings_table(rates: Sequence[_Rate], words: Words) -> list[list[str]]:
+def _settings_table(rates: Sequence[_Rate], words: Words, what: str) -> list[list[str]]:
     rows = (row for rate in rates for row in rate.best)
     lines = [
         [words.algo(row.algo), brief(row.n), words.setting(row), row.risk_text, oracle_text(row), row.edge or ""]
         for row in rows
     ]
-    return without_empty_columns(
-        [["algorithm", "n", "tuned setting", "excess risk", "oracle's risk", "at an edge"], *lines]
-    )
+    return without_empty_columns([["algorithm", "n", "tuned setting", what, "oracle's risk", "at an edge"], *lines])
 
 
-def _answer(rates: Sequence[_Rate]) -> str:
+def _answer(rates: Sequence[_Rate], what: str) -> str:
     """How fast each risk falls, fastest first, and who wins at the largest size."""
 
     def of_rate(rate: _Rate) -> str:
@@ -129,28 +158,35 @@ def _answer(rates: Sequence[_Rate]) -> str:
         return f"n^{round(-rate.exponent, 3) + 0:g} for {readable(rate.algo)}{error}"
 
     fitted = sorted((rate for rate in rates if np.isfinite(rate.exponent)), key=lambda rate: -rate.exponent)
-    powers = f"The tuned risk goes like {listed(list(map(of_rate, fitted)))}." if fitted else "No exponent was fitted."
+    powers = (
+        f"The tuned {what} goes like {listed(list(map(of_rate, fitted)))}." if fitted else "No exponent was fitted."
+    )
+    if partly := [readable(rate.algo) for rate in fitted if len(rate.used) < len(rate.best)]:
+        powers += f" For {listed(partly)}, some sizes were left out of the fit: see the warnings."
     if drifting := [readable(rate.algo) for rate in fitted if rate.drifts]:
         powers += f" For {listed(drifting)}, the exponent still drifts with n."
     return f"{powers} {who_won([rate.best[-1] for rate in rates])}"
 
 
-def _risks_panel(rates: Sequence[_Rate], n: Array, minimax: float | None, overlay: Iterable[str]) -> Panel:
+def _risks_panel(rates: Sequence[_Rate], n: Array, minimax: float | None, spec: Spec) -> Panel:
     series = []
     for colour, (algo, best, *_) in enumerate(rates):
         series.append(Series(algo, n, [row.risk for row in best], colour, se=[row.risk_se for row in best]))
-        for name in (name for name in overlay if name in best[0].bounds):
+        for name in (name for name in spec.overlay if name in best[0].bounds):
             values = [row.bounds[name].value if name in row.bounds else np.nan for row in best]
             series.append(Series(f"{name}, for {readable(algo)}", n, values, colour, "dashes", False))
     if minimax is not None:
         anchor = np.fmin.reduce([rate.best[0].risk for rate in rates])
         series.append(Series("minimax slope", n, anchor * (n / n[0]) ** -minimax, _BLACK, ":", False))
-    return Panel("n", "excess risk", series)
+    return Panel("n", risk_name(spec.full_spectrum.test_share), series)
 
 
 def _slopes_panel(rates: Sequence[_Rate], n: Array, minimax: float | None) -> Panel:
     between = np.sqrt(n[1:] * n[:-1])
-    series = [Series(rate.algo, between, rate.local_slopes, colour) for colour, rate in enumerate(rates)]
+    series = [
+        Series(rate.algo, between, rate.local_slopes, colour, se=rate.local_slopes_se)
+        for colour, rate in enumerate(rates)
+    ]
     levels = [] if minimax is None else [("minimax exponent", minimax, _BLACK)]
     for colour, rate in enumerate(rates):
         if rate.claim is not None:
@@ -166,6 +202,7 @@ def _summary(rates: Sequence[_Rate], minimax: float | None) -> dict[str, Any]:
             "paper": rate.claim,
             "minimax": minimax,
             "local_slopes": rate.local_slopes,
+            "local_slopes_se": rate.local_slopes_se,
             "drifts": rate.drifts,
         }
         for rate in rates
@@ -185,10 +222,15 @@ class Rates(SelectingStudy):
             raise SettingError(f"study.n={self.n} has no two sizes to fit. Give a list such as [128,256,512].")
         return sizes
 
+    def _at_size(self, spec: Spec, n: int) -> Spec:
+        """A smaller size gets more trials, since its risks scatter more and cost less."""
+        more = min(spec.trials * self._sizes()[-1] // n, _MOST_TRIALS)
+        return replace(spec, n=n, trials=max(spec.trials, more))
+
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         units: dict[str, Unit] = {}
         problem = _in_theory(replace(spec, n=self._sizes()[-1]))
-        for at in (replace(spec, n=n) for n in self._sizes()):
+        for at in (self._at_size(spec, n) for n in self._sizes()):
             spaces = [as_prescribed(space, at) if self.tune == "paper" else space for space in self._spaces(makers)]
             for space, (name, unit) in zip(spaces, self._units(at, spaces).items(), strict=True):
                 claim = exponents.claimed(_PAPERS.get(type(space.at()), ""), problem.a, problem.r) if problem else None
@@ -199,8 +241,13 @@ class Rates(SelectingStudy):
         best = best_of(rows)
         yield Trace(best.algo, "tuned_risk_by_n", [best.n], [best.risk], is_geometric=True)
 
-    def _notes(self, rates: Sequence[_Rate], rows: Rows) -> list[str]:
+    def _notes(self, spec: Spec, rates: Sequence[_Rate], rows: Rows) -> list[str]:
         notes = ["Risk ∝ n^-exponent.", *(_drift_note(rate) for rate in rates if rate.drifts)]
+        if spec.full_spectrum.test_share:
+            notes.append(
+                "The risk is a test error. It includes the labels' noise and levels off at it, so its exponent is not "
+                "that of an excess risk."
+            )
         if halving := " and ".join(rate.algo for rate in rates if any(map(_has_papers_schedule, rate.best))):
             notes.append(
                 f"With the paper's schedule, rates are in n/log n. So the exponent of {halving} comes out low."
@@ -214,21 +261,24 @@ class Rates(SelectingStudy):
     def report(self, spec: Spec, rows: Rows) -> Report:
         problem, n = _in_theory(replace(spec, n=self._sizes()[-1])), np.array(self._sizes(), dtype=float)
         minimax = exponents.minimax(problem.a, problem.r) if problem else None
-        by_algo: dict[str, list[RateRow]] = {}
-        for row in map(best_of, rows.values()):
-            by_algo.setdefault(row.algo, []).append(row)
+        by_algo: dict[str, list[Sequence[RateRow]]] = {}
+        for unit in rows.values():
+            by_algo.setdefault(unit[0].algo, []).append(unit)
         rates = list(map(_fitted, by_algo.values()))
 
-        printable = [_exponents_table(rates, minimax, AS_KEYS), _settings_table(rates, AS_KEYS)]
-        table, settings = _exponents_table(rates, minimax, FOR_PAPER), _settings_table(rates, FOR_PAPER)
-        notes, settings_notes = self._notes(rates, rows), self._held_fixed(rows) + self._of_large_steps(rows)
-        panels = [_risks_panel(rates, n, minimax, spec.overlay), _slopes_panel(rates, n, minimax)]
+        what = risk_name(spec.full_spectrum.test_share)
+        printable = [_exponents_table(rates, minimax, AS_KEYS), _settings_table(rates, AS_KEYS, what)]
+        table, settings = _exponents_table(rates, minimax, FOR_PAPER), _settings_table(rates, FOR_PAPER, what)
+        notes, settings_notes = self._notes(spec, rates, rows), self._held_fixed(rows) + self._of_large_steps(rows)
+        panels = [_risks_panel(rates, n, minimax, spec), _slopes_panel(rates, n, minimax)]
         sections = [
             Section("rates", "Exponents", figures={"rates": panels}, table=table, notes=notes),
             Section("settings", "Settings", table=settings, notes=settings_notes),
             *self._sections_of_rule(rows),
         ]
         introduction = self._introduction(spec, rows)
-        printed = Printed(_answer(rates), [introduction], printable, notes + settings_notes, [table, settings])
-        warnings = self._warnings(rows) + [_rounding_warning(rate) for rate in rates if len(rate.used) < len(rate.best)]
+        if more := [f"{len(row.risks)} at n={brief(row.n)}" for row in rates[0].best if len(row.risks) > spec.trials]:
+            introduction += f" The smaller sizes have more trials: {listed(more)}."
+        printed = Printed(_answer(rates, what), [introduction], printable, notes + settings_notes, [table, settings])
+        warnings = self._warnings(rows) + [_of_unused(rate) for rate in rates if len(rate.used) < len(rate.best)]
         return Report("Rates in n", introduction, sections, _summary(rates, minimax), printed, warnings)
