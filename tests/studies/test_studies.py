@@ -36,8 +36,8 @@ def test_sgd_beats_gd_on_the_mild_spike(cli):
     summary = cli(
         "study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024 trials=4"
     ).result.summary
-    # Predicted with the largest step, GD/SGD is 3.0242e-5/6.0847e-7 = 50.
-    assert 50 < summary["ratios"]["gd/sgd"]["value"] < 65
+    # Predicted with the largest step, GD/SGD is 3.033e-5/8.805e-7 = 34.4. Few trials mostly leave SGD's mean low.
+    assert 34 < summary["ratios"]["gd/sgd"]["value"] < 45
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,11 @@ def test_the_papers_settings_replace_tuning_where_it_gives_one(cli):
     at = rows[rows["n"] == 10**9].groupby("algo")["value"]
     trace = np.pi**2 / 6
     assert at.get_group("gd").tolist() == [round(100 * 2 * trace)]
-    assert at.get_group("sgd").tolist() == approx([(1e9 / np.log(1e9)) ** (-7 / 9) / (4 * trace)])
+    assert at.get_group("sgd").tolist() == approx([(1e9 / np.log2(1e9)) ** (-7 / 9) / (4 * trace)])
     assert len(at.get_group("ridge")) > 5
 
 
-def test_edges_are_widened_flagged_and_limited(cli):
+def test_edges_are_flagged_and_limited(cli):
     keys = (
         "study=compare n=32 study.algos=[sgd,ridge,gd] +study.grid.ridge.penalty={low:50,high:100} "
         "+study.grid.gd.lr=[0.01,0.02,900]"
@@ -71,7 +71,7 @@ def test_edges_are_widened_flagged_and_limited(cli):
     outcome = cli(keys, "+study.set.gd.steps=20")
     best, trace = outcome.result.summary["best"], 32**-0.9 + 1 - 1 / 1024
     assert (best["sgd"]["edge"], best["sgd"]["setting"]["algo.lr"]) == ("upper limit", approx(0.25 / trace))
-    assert best["ridge"]["setting"]["algo.penalty"] < 0.1
+    assert (best["ridge"]["setting"], best["ridge"]["edge"]) == ({"algo.penalty": 50}, "lower limit")
     assert (best["gd"]["setting"], best["gd"]["diverged_settings"]) == ({"algo.lr": 0.02}, 1)
     assert "1 of 3 settings diverged" in outcome.err
     asked = cli("study=compare n=32 study.algos=[sgd] +study.grid.sgd.lr={low:0.1,high:1/trace}").result.summary["best"]
@@ -155,6 +155,6 @@ def test_no_exponent_is_fitted_to_rounding_error(cli, method):
     assert outcome.err.count("the exponent can't be fitted") == 2
 
 
-def test_a_study_warns_near_n_equal_to_d(cli):
+def test_a_study_withholds_least_squares_near_n_equal_to_d(cli):
     outcome = cli("study=compare problem=isotropic problem.d=62 n=64 study.algos=[ols,ridge]")
-    assert [line.split()[1] for line in outcome.err.splitlines() if "can't be trusted" in line] == ["ols"]
+    assert [line.split()[1] for line in outcome.err.splitlines() if "No risk is given" in line] == ["ols"]

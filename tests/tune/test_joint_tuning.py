@@ -20,9 +20,9 @@ def least(study):
 
 
 def test_free_steps_on_the_spike():
-    """By 32 trials at fixed settings, SGD at 4/trace has 0.0318, and one step of GD at 1.6/gram 0.0080."""
+    """SGD's least predicted risk is 0.0411. By 32 trials, one step of GD at 1.6/gram has 0.0080."""
     best = torchlin.compare(["gd", "sgd"], n=256, trials=4, tune_trials=1, tune="free").summary["best"]
-    assert best["sgd"]["risk"] == approx(0.032, rel=0.15) and best["gd"]["risk"] < 0.01
+    assert best["sgd"]["risk"] == approx(0.0411, rel=0.15) and best["gd"]["risk"] < 0.01
     assert best["gd"]["setting"]["algo.steps"] == 1 and best["gd"]["setting"]["algo.lr"].endswith("/gram")
     assert [each["edge"] for each in best.values()] == [None, None]
 
@@ -44,7 +44,7 @@ def test_step_and_epochs_match_a_brute_force_grid():
     keys = {"n": 16, "trials": 1, "tune_trials": 2, "set": {"sgd": {"schedule": "linear"}}}
     compare = partial(torchlin.compare, {"sgd": MultiEpochSGD()}, PowerLaw(r=0.1, d=20, noise_var=0.3), **keys)
     brute = compare(grid={"sgd": {"lr": np.geomspace(0.02, 2, 30), "epochs": [1, 2, 3, 4, 6, 8]}})
-    searched = compare(grid={"sgd": {"lr": {"low": 1, "high": 3}, "epochs": [1, 2, 3, 4, 6, 8]}})
+    searched = compare(grid={"sgd": {"lr": {"low": 0.02, "high": 3}, "epochs": [1, 2, 3, 4, 6, 8]}})
     assert len(brute.results) == 180 and least(searched) < 1.01 * least(brute)
     assert least(compare(tune="free")) < 1.01 * least(brute)
 
@@ -101,7 +101,7 @@ def test_the_remedy_for_an_edge_lifts_it(cli):
     )
     Path("algo").mkdir()
     Path("algo/capped.yaml").write_text("_target_: capped.Capped")
-    keys = "--config-dir . study=compare problem=power_law n=32 method=predict study.algos=[sgd,capped]"
+    keys = "--config-dir . study=compare problem=power_law n=256 method=predict study.algos=[sgd,capped]"
     first = cli(keys)
     remedies = re.findall(r"Lift it with '?(.*?)'?\.$", first.err, re.MULTILINE)
     assert remedies[0] == "study.tune=free" and len(remedies) == 2

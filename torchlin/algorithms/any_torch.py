@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ _AXIS_ALIGNED = (
 )  # fmt: skip
 _MORE_EPOCHS = 16  # Training is slow, so tuning goes only to so many times `epochs`.
 _STEP_RANGE = 30  # Free tuning starts with steps within this factor of the given one.
+_PROBE_STEP = 0.0123456789  # No scheduler sets this step by chance.
 
 
 def _class(factory: Any) -> Any:
@@ -81,6 +83,22 @@ class Torch:
     def _lr(self) -> float | str | None:
         return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
 
+    def _overridden(self) -> tuple[str, ...]:
+        """The optimizer's keys that the scheduler sets anew, as OneCycleLR and CyclicLR do."""
+        if self.scheduler is None or _parts(self.scheduler):
+            return ()
+        probe = optim.SGD([torch.zeros(1, 1, requires_grad=True)], lr=_PROBE_STEP)
+        with suppress(Exception):  # A scheduler may need its own optimizer. Training reports any real fault.
+            self.scheduler(probe)
+        (group,) = probe.param_groups
+        step = ("optimizer.lr",) if group.get("initial_lr", _PROBE_STEP) != _PROBE_STEP else ()
+        return (*step, "optimizer.momentum") if "max_momentum" in group else step
+
+    def _peak_step(self) -> float | None:
+        """The `max_lr` of a scheduler that has one."""
+        peak = self.scheduler.keywords.get("max_lr") if isinstance(self.scheduler, partial) else None
+        return peak if isinstance(peak, float | int) and peak > 0 else None
+
     def _last_step(self) -> float:
         """How many steps the scheduler can take. Only OneCycleLR has an end."""
         if not (isinstance(self.scheduler, partial) and self.scheduler.func is OneCycleLR):
@@ -108,7 +126,8 @@ class Torch:
             )
         by_step_alone = known_scheduler and _class(self.scheduler) is not ReduceLROnPlateau
         lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
-        time = scales.step(lr) * rows.steps if lr is not None else math.nan
+        step = self._peak_step() if "optimizer.lr" in self._overridden() else lr
+        time = scales.step(step) * rows.steps if step is not None else math.nan
         return Plan(Loop(optimizer, rows, scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
@@ -116,11 +135,27 @@ class Torch:
         epochs = max(int(self.epochs), 1)
         per_epoch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch
         limit = max(int(min(_MORE_EPOCHS * epochs, self._last_step() / per_epoch)), 1)
-        free = self._step_knobs(scales)
-        return Knob("epochs", 1, min(epochs, limit), (1, limit), integer=True, path=per_epoch == 1, free=free)
+        is_cut_short = limit < _MORE_EPOCHS * epochs
+        return Knob(
+            "epochs",
+            1,
+            min(epochs, limit),
+            (1, limit),
+            integer=True,
+            path=per_epoch == 1,
+            free=self._step_knobs(scales),
+            excludes=self._overridden(),
+            limit_reason="The scheduler ends there. Raise its total_steps to search on." if is_cut_short else "",
+        )
 
     def _step_knobs(self, scales: Scales) -> list[Knob]:
-        """A knob around the given step, or else the optimizer's default. An optimizer without a step has none."""
+        """A knob around the given step, or else the optimizer's default. An optimizer without a step has none.
+
+        If the scheduler overrides that step, the knob is the scheduler's own.
+        """
+        if "optimizer.lr" in self._overridden():
+            peak = self._peak_step()
+            return [Knob("scheduler.max_lr", peak / _STEP_RANGE, peak * _STEP_RANGE)] if peak else []
         lr = self._lr()
         if lr is None:
             lr = getattr(inspect.signature(self.optimizer).parameters.get("lr"), "default", None)

@@ -40,7 +40,7 @@ class Knob:
     predicted: Knob | None = None  # The knob that method=predict tunes instead, unless the user has set this key.
     excludes: tuple[str, ...] = ()  # Keys that have no effect while this one is in use.
     untuned: Any = None  # The key's value when it is not tuned, if the algorithm's own fields don't show it.
-    limit_reason: str = ""  # A sentence for the warning that the best value is at a limit.
+    limit_reason: str = ""  # A sentence for the warning that the best value is at the upper limit.
 
     def setting(self, point: Any) -> Any:
         """What the key is set to at this point of the grid."""

@@ -83,6 +83,10 @@ class SearchSpace:
     def is_in_grid(self, key: str) -> bool:
         return bool(self.grid) and key in dict(_leaves(self.grid))
 
+    def has_range(self, key: str) -> bool:
+        """Whether the user's grid gives {low, high} for this key."""
+        return self.is_in_grid(key) and isinstance(dict(_leaves(self.grid))[key], Mapping)
+
     def _tuned_keys(self, own: Mapping[str, Knob]) -> list[str]:
         """The keys of the algorithm's own knobs that are tuned. Unless all are, a grid replaces the first."""
         if self.free:
@@ -102,12 +106,13 @@ class SearchSpace:
             if isinstance(values, list | Mapping) and not values:
                 raise SettingError(f"{where} is empty. Give a list of values, or {{low: …, high: …}}.")
             if isinstance(values, Mapping):
-                axes[key] = _range(where, key, values, own.get(key), spec.scales())
+                declared = own.get(key) or replace(self, free=True).knobs(spec, setting).get(key)
+                axes[key] = _range(where, key, values, declared, spec.scales())
             else:
                 axes[key] = _listed(key, values)
         for key, value in self.hint.items():
             if isinstance(knob := axes.get(key), Knob) and knob.scale is Scale.PLAIN:
-                axes[key] = replace(knob, also=[*knob.also, value])
+                axes[key] = replace(knob, also=[*knob.also, *_within(knob.limits, [value])])
         return list(axes.values())
 
     def spanning(self, spec: Spec) -> list[Setting]:
@@ -118,7 +123,18 @@ class SearchSpace:
 
     def variants(self, spec: Spec) -> list[Algorithm]:
         """The algorithm at those settings, any of which may need more of the sample than the default does."""
-        return list(map(self.at, self.spanning(spec)))
+        settings = self.spanning(spec)
+        for key, _ in _leaves(self.grid) if self.grid else ():
+            if all(key in self._without_effect(spec, setting) for setting in settings):
+                others = [each for each in replace(self, free=True).knobs(spec, settings[0]) if each != key]
+                raise SettingError(
+                    f"study.grid.{self.name}.{key} would have no effect, since other settings of {self.name} "
+                    f"override algo.{key}. Tune {' or '.join(others)} instead."
+                )
+        return list(map(self.at, settings))
+
+    def _without_effect(self, spec: Spec, setting: Setting) -> set[str]:
+        return {key for knob in self.knobs(spec, setting).values() for key in knob.excludes}
 
     def held_fixed(self, spec: Spec) -> dict[str, Any]:
         """Every key that has an effect and is not tuned, with its value."""
@@ -129,8 +145,7 @@ class SearchSpace:
         for knob in replace(self, free=True).knobs(spec, single).values():
             if knob.untuned is not None:
                 keys[knob.key] = knob.untuned
-        in_use = self.knobs(spec, next(iter(self.spanning(spec)), single))
-        left_out = {*tuned, *(key for knob in in_use.values() for key in knob.excludes)}
+        left_out = tuned | self._without_effect(spec, next(iter(self.spanning(spec)), single))
         return {f"algo.{key}": value for key, value in keys.items() if key and key not in left_out}
 
 
@@ -169,7 +184,7 @@ def _listed(key: str, values: Any) -> Listed:
 
 
 def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scales: Scales) -> Knob:
-    """The knob for a user's {low, high}. If the algorithm has its `own` for that key, the grid may grow as far."""
+    """The knob for a user's {low, high}, which are its limits. `own` is the algorithm's knob for that key, if any."""
     known_keys(f"{where}.", ends, ("low", "high"))
     if len(ends) < 2:
         raise SettingError(f"{where} has only one end. Give {{low: …, high: …}}.")
@@ -177,7 +192,7 @@ def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scal
     is_whole = own.integer if own else all(type(end) is int for end in ends.values())
     knob = Knob(key, 1, 1, integer=is_whole)
     if per_gram:
-        knob = own if own and own.scale is Scale.PER_GRAM else Knob(key, 1, 1, (1e-100, 0), scale=Scale.PER_GRAM)
+        knob = own if own and own.scale is Scale.PER_GRAM else Knob(key, 1, 1, scale=Scale.PER_GRAM)
     elif own and own.scale is Scale.PLAIN:
         knob = own
 
@@ -191,7 +206,11 @@ def _range(where: str, key: str, ends: Mapping[str, Any], own: Knob | None, scal
     low, high = end(ends["low"]), end(ends["high"])
     if low >= high:
         raise SettingError(f"{where} has low={low:g}, which is not below high={high:g}. Swap them.")
-    return replace(knob, low=low, high=high, limits=(min(knob.limits[0], low), max(knob.limits[1], high)))
+    return replace(knob, low=low, high=high, limits=(low, high), also=_within((low, high), knob.also), limit_reason="")
+
+
+def _within(limits: tuple[float, float], values: Sequence[float]) -> list[float]:
+    return [value for value in values if limits[0] <= value <= limits[1]]
 
 
 def magnitudes(values: Sequence[Any]) -> list[float] | None:

@@ -10,20 +10,21 @@ import numpy as np
 
 from torchlin.algorithms.knobs import Knob, Scale
 from torchlin.settings import SettingError
-from torchlin.tune.axes import Listed, magnitudes
+from torchlin.tune.axes import Listed, SearchSpace, Setting, magnitudes
 from torchlin.tune.minimiser import FLAT
 from torchlin.tune.objective import GridPoint, Risks
 from torchlin.wording import number
 
 BARELY = 0.1  # An estimate whose risk is within this share of that of w = 0 has barely moved.
 _LEVEL = 1e-5  # A risk that its last step lowered by less than this share has levelled off.
+_WIDER, _WIDER_COUNT = 100, 4  # A range that is advised reaches so many times further. A larger count costs time.
 
 
 class End(StrEnum):
     """Why the search went no further in some direction."""
 
-    LIMIT = "limit"  # The knob declares a limit there.
-    REACH = "reach"  # The method refused the next setting.
+    LIMIT = "limit"  # The knob declares a limit there, or the user's range ends.
+    REACH = "reach"  # The method refused the next setting, or withheld its risk.
     EDGE = "edge"  # The user's list ended, or the slope was too slight to follow.
 
 
@@ -40,11 +41,19 @@ def _lift(risks: Risks, knob: Knob, value: float, upper: bool) -> str:
     """A sentence on how to search past this end of the knob's range."""
     space = risks.space
     free = replace(space, free=True).knobs(risks.evaluator.spec)
-    if not space.free and knob.key in free and free[knob.key].limits[upper] != knob.limits[upper]:
-        return f"{knob.limit_reason} Lift it with study.tune=free.".strip()
     if knob.integer and value == 1:
         return "Tune the other keys too, with study.tune=free." if len(free) > 1 and not space.free else ""
-    around = (value / 2, value * 4) if upper else (value / 4, value * 2)
+    if space.is_in_grid(knob.key):
+        verb, end = ("Raise", "high") if upper else ("Lower", "low")
+        return f"{verb} study.grid.{space.name}.{knob.key}.{end} to search on."
+    if not space.free and knob.key in free and free[knob.key].limits[upper] != knob.limits[upper]:
+        return f"{knob.limit_reason} Lift it with study.tune=free.".strip()
+    if math.isclose(value, Knob.limits[upper]):
+        return "No knob goes further."
+    if upper and knob.limit_reason:
+        return knob.limit_reason
+    wider = _WIDER_COUNT if knob.integer or knob.scale is not Scale.PLAIN else _WIDER
+    around = (value / 2, value * wider) if upper else (value / wider, value * 2)
     ends = [float(f"{end:.2g}") for end in around]
     low, high = (math.ceil(end) if knob.integer else knob.setting(end) for end in ends)
     if knob.scale is Scale.MEMORY:  # A range of the momentum itself would not be geometric in the memory.
@@ -79,8 +88,10 @@ def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: f
         return End.EDGE, f"Lift it with more values in study.grid.{risks.space.name}.{axis.key}."
     knob, gain = risks.knob(index, best), neighbour / max(risks.risk(best), 1e-300) - 1
     at_limit = math.isclose(best[index], knob.limits[upper], rel_tol=1e-9)
-    is_least = risks.space.free and at_limit and best[index] == 1  # One step, one epoch or no momentum.
-    if is_least or (index in risks.searched[1:] and gain <= FLAT):
+    is_count = knob.integer or knob.scale is Scale.MEMORY
+    if risks.space.free and is_count and best[index] == 1:  # One step, one epoch or no momentum.
+        return None
+    if index in risks.searched[1:] and gain <= FLAT and not (at_limit and risks.space.is_in_grid(knob.key)):
         return None
     if not at_limit and gain <= _LEVEL:
         return End.EDGE, "" if _has_barely_moved(risks, best) else "The risk has levelled off there."
@@ -90,9 +101,10 @@ def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: f
 def _has_barely_moved(risks: Risks, best: GridPoint) -> bool:
     """Whether every setting on the best one's line stays near w = 0, for want of longer steps and not of signal."""
     spec, line = risks.evaluator.spec, sorted(point for point in risks.jobs if risks.line(point) == risks.line(best))
-    if not (spec.full_spectrum.signal and len(line) > 1 and risks.jobs[best].plan.loop):
+    if not (risks.searched and spec.full_spectrum.signal and len(line) > 1 and risks.jobs[best].plan.loop):
         return False
-    progress = np.array([1 - risks.mean(point) / spec.full_spectrum.signal for point in line])
+    signal, noise = spec.full_spectrum.signal, spec.full_spectrum.noise_var if spec.full_spectrum.test_share else 0
+    progress = np.array([1 - (risks.mean(point) - noise) / signal for point in line])
     if abs(progress).max() > BARELY:
         return False
     if risks.jobs[best].plan.form:
@@ -124,6 +136,8 @@ def _edge(risks: Risks, best: GridPoint, index: int, upper: bool) -> Edge | None
     if at == len(outward) - 1:
         found = _at_end(risks, best, index, upper, min(map(risks.risk, outward[at - 1])))
         return Edge(found[1], key, side, found[0]) if found else None
+    if any(risks.is_withheld(point) and risks.risk(point) < risks.risk(best) for point in outward[at + 1]):
+        return Edge(f"The risk at the next value of {key} is withheld, and may be lower.", key, side, End.REACH)
     refused = [all(isinstance(risks.curves[point], SettingError) for point in points) for points in outward]
     if not (refused[at + 1] or (refused[-1] and index in risks.searched[1:])):
         return None
@@ -134,11 +148,37 @@ def _edge(risks: Risks, best: GridPoint, index: int, upper: bool) -> Edge | None
     return Edge(remedy, key, side, End.REACH if refused[at + 1] else None)
 
 
+def _has_no_effect(risks: Risks, best: GridPoint, index: int) -> bool:
+    """Whether all values of this key gave the very same risk, and that is not just the risk of w = 0."""
+    means = [min(map(risks.mean, points)) for points in _tried(risks, best, index).values()]
+    return len(means) > 1 and len(set(means)) == 1 and not _has_barely_moved(risks, best)
+
+
 def edges(risks: Risks, best: GridPoint) -> list[Edge]:
-    found = [_edge(risks, best, index, upper) for index in range(len(risks.axes)) for upper in (False, True)]
-    if risks.searched and _has_barely_moved(risks, best):
+    found: list[Edge | None] = []
+    for index, axis in enumerate(risks.axes):
+        if _has_no_effect(risks, best, index):
+            found.append(Edge(f"All values of algo.{axis.key} that were tried gave the same risk, so none is best."))
+        else:
+            found += [_edge(risks, best, index, upper) for upper in (False, True)]
+    if _has_barely_moved(risks, best):
         found.append(Edge(_larger_step(risks)))
     return list(filter(None, found))
+
+
+def edges_of_rule(space: SearchSpace, settings: Sequence[Setting], chosen: Sequence[int]) -> list[Edge]:
+    """The ends of the user's ranges and lists at which at least half of the trials' choices lie.
+
+    `chosen` has each trial's index into `settings`.
+    """
+    found = []
+    for key in filter(space.is_in_grid, settings[0]):
+        sizes = magnitudes([setting[key] for setting in settings]) or []
+        for side, end in (("lower", min(sizes)), ("upper", max(sizes))) if len(set(sizes)) > 1 else ():
+            if 2 * (count := sum(sizes[index] == end for index in chosen)) >= len(chosen):
+                remedy = f"{count} of {len(chosen)} trials chose that end. Widen study.grid.{space.name}.{key}."
+                found.append(Edge(remedy, f"algo.{key}", side, End.LIMIT if space.has_range(key) else End.EDGE))
+    return found
 
 
 def edge_text(found: Sequence[Edge], names_keys: bool) -> str | None:

@@ -120,7 +120,7 @@ class _Search:
         settings = sorted(self.points)
         values = [self.points[setting].value for setting in settings]
         at = least(values)
-        if max(values[_with_neighbours(at)]) <= values[at] + plateau * abs(values[at]) < math.inf:
+        if len(values) > 1 and max(values[_with_neighbours(at)]) <= values[at] + plateau * abs(values[at]) < math.inf:
             return False
         if at == 0 and self.grow(upward=False):
             return True

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.algorithms.knobs import Knob
+from torchlin.caveats import MAX_ERROR
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.doubts import may_be_luck, trusted_risk
 from torchlin.evaluate.evaluator import Evaluator
@@ -78,6 +79,9 @@ class Risks:
             self._trusted[point] = trusted_risk(self.jobs[point], curve, self.by_prediction)
         return self._trusted[point]
 
+    def is_withheld(self, point: GridPoint) -> bool:
+        return isinstance(curve := self.curves[point], Curve) and bool(np.any(curve.withheld))
+
     def is_distrusted(self, point: GridPoint) -> bool:
         return self.mean(point) < self.risk(point) == math.inf
 
@@ -144,9 +148,12 @@ class Risks:
                 minimise(*problem(()), dense)
 
     def best(self) -> GridPoint:
-        """If no mean can be trusted, it is the point of the least mean."""
+        """If no mean can be trusted, it is the point of the least mean.
+
+        A withheld risk may be off by MAX_ERROR or more, so it is the best only if it wins by more than that.
+        """
         points = sorted(self.curves)
-        risks = list(map(self.risk, points))
+        risks = [self.risk(point) * (1 + MAX_ERROR if self.is_withheld(point) else 1) for point in points]
         return points[least(risks if min(risks) < math.inf else list(map(self.mean, points)))]
 
     def of_interest(self, best: GridPoint) -> list[GridPoint]:

@@ -16,11 +16,14 @@ import scipy
 
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Algorithm
+from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.job import Job
+from torchlin.evaluate.rare_samples import near_interpolation
 from torchlin.evaluate.spec import Spec
 from torchlin.predict.scheme import Coefficients, Scheme
 from torchlin.predict.schemes import scheme_of
+from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError
 from torchlin.tune.axes import Axis, Listed, SearchSpace, Setting
@@ -32,6 +35,9 @@ _EXTRA_STOPS = 15  # Where there are many lines, only so many of a stopping time
 _KEPT_ALGORITHMS = 10**4  # Most settings recur on every spectrum, but those around a focus never do.
 _ROUNDING = 1e-12  # A value this close to its limit, after a logarithm and its inverse, is the limit.
 _PLAIN_REACH, _PLAIN_POINTS = 100, 40  # How far past its ends, and at most how often, any other knob is tried.
+_FAR = 1e12  # So far past its ends, a knob that leads to the estimate 0 has arrived there,
+_AS_ZERO = 1e-4  # but for this error of the rough coefficients.
+PLAIN_PROBLEM = Table([0.5, 0.01], [1, 0], [1, 50])  # On it, settings are checked before a search.
 
 
 class _Layout(NamedTuple):
@@ -67,7 +73,7 @@ class Line(NamedTuple):
     points: list[Any]  # Of the knob's grid.
     jobs: list[Job | None]  # None where the setting is refused. An interpolated line has none.
     coefficients: Array  # (points, bands + 1), and infinite where the setting is refused.
-    in_doubt: np.ndarray  # Whether a prediction would likely warn: near n = d, or next to a refused setting.
+    in_doubt: np.ndarray  # Whether its risk would likely not be trusted: near n = d, or next to a refused setting.
     # The logarithms of the knob's values at which the regularisation is each band's eigenvalue, and of a step's limit.
     anchors: Array
     is_dense: bool  # Whether the settings are already close where they matter.
@@ -145,6 +151,13 @@ def _scheme(job: Job | None) -> Scheme[Any] | None:
     return scheme_of(job.plan.form) if job and job.plan.form else None
 
 
+def _has_heavy_tail(job: Job) -> bool:
+    """Whether it is known without any trial that their mean would be withheld."""
+    no_trials = Curve([job.typical.last_step], {}, np.zeros(1), np.empty((0, 1)), [job.typical], [])
+    tail = near_interpolation(job, no_trials)
+    return bool(tail and tail.where[0])
+
+
 def _few_values(axis: Axis) -> Sequence[Any]:
     if isinstance(axis, Listed):
         return axis.values
@@ -163,6 +176,7 @@ class Scan:
     def __init__(self, space: SearchSpace, trials: range, spacing: float = 2) -> None:
         self.space, self.trials, self.spacing = space, trials, spacing  # The trials serve method=exact.
         self._algorithms: dict[str, Algorithm] = {}
+        self._reaches_zero: dict[int, bool] = {}  # By n.
 
     def job(self, spec: Spec, setting: Setting) -> Job:
         if len(self._algorithms) > _KEPT_ALGORITHMS:
@@ -176,6 +190,33 @@ class Scan:
             job = self.job(spec, setting)
             return job if job.typical else None
         return None
+
+    def _coefficients(self, spec: Spec, jobs: Sequence[Job], path: bool = False) -> Coefficients:
+        return evaluator_for(spec, [], len(self.trials), variants=jobs[-1:]).coefficients(jobs, self.trials, path)
+
+    def _extremes(self, spec: Spec) -> Iterator[Setting]:
+        """Settings with one knob as far out as it may go. A count from 1 may also be 0, unless the user limits it."""
+        start = next(iter(self.space.spanning(spec)), {})
+        for knob in self.space.axes(spec):
+            if isinstance(knob, Knob) and not self.space.has_range(knob.key):
+                low, high = max(knob.low / _FAR, knob.limits[0]), min(knob.high * _FAR, knob.limits[1])
+                for point in (0 if knob.integer and low <= 1 else low), high:
+                    yield _setting(start, knob, point)
+
+    def reaches_zero(self, spec: Spec) -> bool:
+        """Whether tuning can make the estimate 0, as no steps do for GD, and an ever larger penalty for ridge."""
+
+        def is_zero(job: Job) -> bool:
+            with suppress(SettingError):
+                (row,) = self._coefficients(job.spec, [job]).values
+                return np.allclose(row, [1, 1, 0], rtol=0, atol=_AS_ZERO)
+            return False
+
+        if spec.n not in self._reaches_zero:
+            plain = replace(spec, problem=PLAIN_PROBLEM)
+            jobs = (self._job_unless_refused(plain, setting) for setting in self._extremes(plain))
+            self._reaches_zero[spec.n] = any(map(is_zero, filter(None, jobs)))
+        return self._reaches_zero[spec.n]
 
     def _around_eigenvalues(self, places: Array, sign: int, layout: _Layout, n: int) -> Array:
         """Powers of the spacing. `places` are those at which the regularisation is each eigenvalue of the sample.
@@ -219,7 +260,8 @@ class Scan:
             return sorted({*grid(knob, low, high, number), *knob.also})
         places = placing.of_bands / math.log(self.spacing)
         values = self.spacing ** self._around_eigenvalues(places, placing.sign, placing.layout, n)
-        return sorted({*_as_points(knob, np.append(values, ceiling) if placing.at_limit else values), *knob.also})
+        ends = knob.limits if self.space.has_range(knob.key) else [ceiling] if placing.at_limit else []
+        return sorted({*_as_points(knob, np.append(values, ends)), *knob.also})
 
     def _line(self, spec: Spec, others: Setting, knob: Knob | None, focus: Focus | None, is_sparse: bool) -> Line:
         placing = self._placing(spec, others, knob) if knob else _PLAIN
@@ -232,13 +274,14 @@ class Scan:
         jobs = [self._job_unless_refused(spec, _setting(others, knob, point)) for point in points]
         values, in_doubt = Coefficients.refused(len(jobs), len(spec.spectrum.bands().eigenvalue))
         if accepted := [job for job in jobs if job]:
-            evaluator = evaluator_for(spec, [], len(self.trials), variants=accepted[-1:])
             where = [job is not None for job in jobs]
-            values[where], in_doubt[where] = evaluator.coefficients(accepted, self.trials, bool(knob and knob.path))
+            values[where], in_doubt[where] = self._coefficients(spec, accepted, bool(knob and knob.path))
         refused = ~np.isfinite(values.sum(1))
         if spec.method == "predict":
             padded = np.concatenate([[False], refused, [False]])
             in_doubt |= padded[:-2] | padded[2:]
+        else:
+            in_doubt |= [bool(job and _has_heavy_tail(job)) for job in jobs]
         values = np.where(refused[:, None], np.inf, np.maximum(values, 1e-300))  # Positive, for their logarithms.
         anchors = placing.anchors(knob) if knob else placing.of_bands
         is_dense = bool(focus) and placing.layout is not _COSTLY
