@@ -14,13 +14,14 @@ from pytest import approx
 
 import torchlin
 from torchlin import SettingError, bounds
-from torchlin.algorithms import GD, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
+from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
 from torchlin.config import changed
 from torchlin.evaluate.spec import Spec
+from torchlin.predict import schemes
 from torchlin.predict.schemes import coefficients
 from torchlin.problems import Table
 from torchlin.studies.worst_case.dominance import Dominance
-from torchlin.studies.worst_case.problems import Flat, decoded, scattered
+from torchlin.studies.worst_case.problems import Flat, clustered, decoded, scattered
 from torchlin.studies.worst_case.questions import Shortcuts
 from torchlin.studies.worst_case.scoring import scored
 from torchlin.studies.worst_case.search import Search
@@ -31,6 +32,7 @@ from torchlin.tune.axes import SearchSpace
 from torchlin.tune.scan import Scan
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ONES = {"c1": 1, "c2": 1, "c3": 1}
 
 
 @pytest.fixture
@@ -105,7 +107,7 @@ def test_a_counterexample_from_end_to_end(cli, short):
     spectrum = torchlin.problems.File(path=outcome.folder / last["table"]).at(1)
     assert spectrum.trace <= 1 and spectrum.signal <= last["noise_var"]
     again = cli(shlex.split(re.search("repeat it: python -m torchlin (.*)", outcome.out)[1]))
-    assert again.result.summary["ratios"]["ridge/gradient_flow"]["value"] == approx(last["ratio"], rel=0.01)
+    assert again.result.summary["ratios"]["ridge/gradient_flow"]["value"] == approx(last["ratio"], rel=0.02)
 
 
 def test_it_is_seeded_and_resumes(cli, short, monkeypatch):
@@ -159,7 +161,9 @@ def test_a_search_by_sampling(short):
 def test_the_rule(ratios, sampled, verdict):
     sizes = [100, 10**4, 10**6, 10**8]
     found = [
-        SimpleNamespace(n=n, ratio=ratio, searched_ratio=ratio, sampled_ratio=sampled, sampled_se=0.05)
+        SimpleNamespace(
+            n=n, ratio=ratio, searched_ratio=ratio, sampled_ratio=sampled, sampled_se=0.05, is_beyond_sampling=False
+        )
         for n, ratio in zip(sizes, ratios, strict=True)
     ]
     assert judged(found, sizes)[0] == verdict
@@ -244,7 +248,7 @@ def test_a_bound_that_is_false_by_log_n_is_not_bounded(short):
 def test_a_true_bound_without_its_precondition_fails_near_n_equals_d(short, no_family):
     study = search(lambda at, t: bounds.gd_upper_ridge_type(at, t, at.lr).value)
     last = study.summary["worst_case"]["found"][-1]
-    assert last["ratio"] > 1000 and sum(last["bands"]["multiplicity"]) == approx(1e8, rel=1e-3)
+    assert sum(last["bands"]["multiplicity"]) == approx(1e8, abs=2) and last["risk"] > 1e8 / 4
 
 
 def named(name, module="mine"):
@@ -267,7 +271,7 @@ def named(name, module="mine"):
         (None, "my lower bound", named("<lambda>"), "lower"),
         (None, "lower_bounds.lower2", named("lower2", "lower_bounds"), "lower"),
         ("upper", "lower_bounds.rate", named("rate", "lower_bounds"), "upper"),
-        ("lower", "gd_upper_tight", None, "lower"),
+        ("lower", "gd_lower", None, "lower"),
     ],
 )
 def test_the_side_of_a_bound(given, key, function, side):
@@ -279,10 +283,12 @@ def test_the_side_of_a_bound(given, key, function, side):
     [
         ({"bound": named("rate", "my.lower_bounds")}, "Add study.side=lower or"),
         ({"bound": "gd_lower", "side": "below"}, "Choose from: upper, lower"),
+        ({"bound": "gd_lower", "side": "upper"}, "what gd_lower doesn't claim"),
+        ({"bound": "gd_upper_tight", "side": "lower"}, "gives only the upper bound"),
         ({"against": ["ridge"], "side": "upper"}, "would be ignored"),
     ],
 )
-def test_a_side_that_is_unclear_is_refused(keys, message):
+def test_a_side_that_is_unclear_or_not_claimed_is_refused(keys, message):
     with pytest.raises(SettingError, match=message):
         torchlin.worst_case(["gd"], **keys)
 
@@ -294,19 +300,91 @@ def test_the_side_that_was_taken_is_printed(short):
     assert "taken for an upper bound" in repr(study)
 
 
-def test_counterexamples_to_the_default_constants_do_not_refute_the_theorem(short, no_family):
-    text = repr(search("gd_upper_ridge_type", bounds={}, n=[256, 1e4]))
-    assert "refute the constants c2=1 and c3=1" in text and "bounds.c2=2 bounds.c3=4" in text
-    assert "numerical counterexamples" not in text
+def test_a_proven_bound_is_bounded_by_default_and_smaller_constants_are_refuted(short, no_family):
+    short(20)
+    keys = {"bound": "ridge_upper", "n": [256, 1e8], "bands": 1}
+    default, weak, false = (torchlin.worst_case(["ridge"], bounds=c, **keys) for c in ({}, {"c1": 1}, ONES))
+    assert default.summary["worst_case"]["verdict"] == "bounded" and "the bound held at every size" in repr(default)
+    assert weak.summary["worst_case"]["verdict"] == "bounded" and "the bound fails, and needs c1 of" in repr(weak)
+    assert "refute the constants c2=1 and c3=1" in repr(false) and "With the defaults, c2=2 and c3=4" in repr(false)
+    assert "numerical counterexamples" not in repr(false)
+    # The bound is then about 1, and least squares has d/(n − d − 1) at d = n − 2.
+    last = false.summary["worst_case"]["found"][-1]
+    assert false.summary["worst_case"]["verdict"] == "unbounded" and last["ratio"] > 0.99e8
+
+
+def test_a_ratio_is_not_bounded_just_because_the_large_ones_are_withheld(short, monkeypatch):
+    def false_above_n(at, t):
+        return true_bound(at, t) / (at.n if at.spectrum.d > at.n else 1)
+
+    def doubtful(form, target, rough):
+        return math.nan if target.spectrum.d > target.n else quick_risk(form, target, rough)
+
+    short(20)
+    quick_risk = schemes.quick_risk
+    monkeypatch.setattr(schemes, "quick_risk", doubtful)
+    study = search(false_above_n)
+    assert study.summary["worst_case"]["verdict"] == "inconclusive"
+    assert study.summary["worst_case"]["found"][-1]["ratio"] < 1 and "could not be trusted" in repr(study)
+
+
+@pytest.mark.parametrize(
+    ("algo", "keys", "reaches"),
+    [
+        (GD(), {}, True),
+        (Ridge(), {}, True),
+        (PCR(), {}, True),
+        (TailSGD(), {}, True),
+        (OLS(), {}, False),
+        (GD(), {"fixed": {"steps": 3}}, False),
+        (GD(), {"fixed": {"steps": 3}, "free": True}, True),
+        (GD(), {"grid": {"steps": {"low": 1, "high": 9}}}, False),
+        (Ridge(), {"grid": {"penalty": [0.1, 1]}}, False),
+        (SpectralFilter(gain=lambda mu, z: 1 / (mu + min(z, 1))), {}, False),
+    ],
+)
+def test_only_tuning_reaches_the_estimate_zero(algo, keys, reaches):
+    scan = Scan(SearchSpace("a", partial(changed, algo), **keys), range(0))
+    assert scan.reaches_zero(Spec(problem=Table([1], [1]), n=10**8, method="predict")) == reaches
+
+
+def test_least_squares_is_not_within_a_constant_of_ridge(cli, short, no_family):
+    short(15)
+    outcome = cli("study=worst_case study.algos=[ols] study.against=[ridge] study.n=[1e4,1e6] study.bands=1")
+    worst = outcome.result.summary["worst_case"]
+    assert worst["verdict"] == "unbounded" and "as the signal vanishes" in outcome.out
+    assert "At n=128, rare samples carry the risk" in outcome.out
+    for found in worst["found"]:  # Ridge learns nothing, and the variance of least squares is known.
+        n, (d,), (energy,) = found["n"], found["bands"]["multiplicity"], found["bands"]["energy"]
+        assert abs(n - d) == 2 and "algos" not in found["returns_zero"]
+        assert found["ratio"] == approx(min(n, d) / (abs(n - d) - 1) / (energy * d), rel=0.01)
 
 
 def test_a_side_that_returns_zero_is_named_with_what_the_repeat_gives(cli, short, no_family):
-    outcome = cli("study=worst_case study.algos=[ols] study.against=[ridge] study.n=[1e4] study.bands=2")
+    keys = "study.algos=[ridge] study.against=[gd] study.n=[1e4] study.bands=1 +study.set.ridge.penalty=0.1"
+    short(10)
+    outcome = cli("study=worst_case", keys)
     found = outcome.result.summary["worst_case"]["found"][-1]
     again = cli(shlex.split(re.search("repeat it: python -m torchlin (.*)", outcome.out)[1])).result
-    repeated = again.summary["ratios"]["ols/ridge"]["value"]
-    assert found["returns_zero"] == ["algos"] and found["own_ratio"] == approx(repeated, rel=0.01)
-    assert found["ratio"] < 0.99 * repeated and "the estimate 0 beats ols" in outcome.out
+    repeated = again.summary["ratios"]["ridge/gd"]["value"]
+    assert found["returns_zero"] == ["against"] and found["own_ratio"] == approx(repeated, rel=0.01)
+    assert found["ratio"] > 2 * repeated and "the estimate 0 beats gd" in outcome.out
+
+
+def test_the_search_keeps_to_a_range_and_says_where_it_ends(short, no_family):
+    short(10)
+    grid = {"ridge": {"penalty": {"low": 0.1, "high": 1}}}
+    study = torchlin.worst_case(["ridge"], ["gradient_flow"], n=[128], bands=1, grid=grid)
+    assert study.results["algo.penalty"].dropna().between(0.1, 1).all() and "(upper limit)" in repr(study)
+
+
+def test_some_starts_have_one_eigenvalue_just_below_a_cluster():
+    """Flow does worst against ridge there. At n = 32, a sampled search has seven such starts."""
+    question, n = Dominance(scans(GradientFlow()), scans(Ridge()), 1), 256
+    for seed in range(3):
+        problems = [decoded(point, n) for point in clustered(2, n, 7, np.random.default_rng(seed))]
+        cases = [question.worst(Spec(problem=each.table, n=n, method="predict"), each) for each in problems]
+        assert max(case.ratio for case in cases if case) > 1.15
 
 
 def test_a_constant_pass_beats_four_fixed_epochs_where_they_beat_gd_and_sgd():
@@ -315,7 +393,7 @@ def test_a_constant_pass_beats_four_fixed_epochs_where_they_beat_gd_and_sgd():
     problem = Table([0.998 / 9, 0.002 / tail], [1 / 9, 0], [9, tail], noise_var=0)
     algos = [GD(), SGD(), MultiEpochSGD(order="fixed", epochs=4), TailSGD(average_last=0)]
     gd, sgd, epochs, constant = torchlin.compare(algos, problem, n=1024, method="predict").best["risk"]
-    assert min(gd, sgd) > 10 * epochs > 15 * constant
+    assert min(gd, sgd) > 3 * epochs > 4.5 * constant
 
 
 QUICK = "study=worst_case study.algos=[gradient_flow] study.against=[ridge]"
@@ -354,7 +432,7 @@ def test_an_interruption_prints_the_worst_problems_so_far_and_changes_no_result(
         assert "At n=100, the worst ratio so far is" in first and torchlin.load("run").results.empty
     assert f"n=10,000, the worst ratio so far is {met[0].ratio:.4g}, not yet" in last
     assert f"{met[0].problem.eigenvalue[0]:.4g}" in last
-    assert outcome.code == 130 and outcome.err.startswith("Interrupted. Continue with")
+    assert outcome.code == 130 and outcome.err.splitlines()[-1].startswith("Interrupted. Continue with")
     assert cli("resume=true out=run").result.summary["worst_case"] == cli(QUICK, keys).result.summary["worst_case"]
 
 

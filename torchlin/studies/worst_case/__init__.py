@@ -13,7 +13,6 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.modes import MAX_N
 from torchlin.predict.schemes import scheme_of
-from torchlin.problems import Table
 from torchlin.report.content import Report, Trace
 from torchlin.results import Row
 from torchlin.settings import SettingError, choice, real, whole
@@ -26,18 +25,17 @@ from torchlin.studies.worst_case.report import Asked, Bound, problem_text, repor
 from torchlin.studies.worst_case.rounds import PointRow
 from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow
 from torchlin.studies.worst_case.side import side_of
-from torchlin.studies.worst_case.sizes import AtSize
+from torchlin.studies.worst_case.sizes import AtSize, final_trials
 from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.studies.worst_case.verdict import judged
 from torchlin.tune.best_setting import shared_evaluator, typical_jobs, warn_of_long_work
 from torchlin.tune.rows import best_of
-from torchlin.tune.scan import Scan
+from torchlin.tune.scan import PLAIN_PROBLEM, Scan
 from torchlin.wording import brief, number
 
 ADDED_N = 512  # Searched too if no size can be sampled.
 MAX_BANDS = 8  # The search has two coordinates for each band, and more would make it too thin to trust.
 MAX_EFFORT = 1000  # Every spectrum's case is kept, and this is hours of work for each size.
-_PLAIN = Table([0.5, 0.01], [1, 0], [1, 50])  # On which settings are checked.
 # A bound's worst setting is not interpolated, so its settings lie closer together.
 _SPACING_FOR_BOUND, _SPACING = 2**0.5, 2
 # The spectra to try for each band: fewer, where each costs more.
@@ -105,7 +103,7 @@ class WorstCase(AlgorithmStudy):
             )
         is_own = callable(self.bound) or ("." in str(self.bound) and self.bound not in spec.overlay)
         overlay: dict[str, Any] = {**spec.overlay, self._bound_name(): self.bound} if is_own else dict(spec.overlay)
-        return replace(spec, problem=_PLAIN, method=method, overlay=overlay)
+        return replace(spec, problem=PLAIN_PROBLEM, method=method, overlay=overlay)
 
     def _side(self, spec: Spec) -> str:
         """Whether the bound is an upper or a lower one. `spec` has it in its overlay, if it is the user's."""
@@ -150,10 +148,12 @@ class WorstCase(AlgorithmStudy):
             round_work = partial(work.first_round, fewer + 1)
             first[names[n][fewer]] = Unit(round_work, PointRow, own_code=codes[n], needs=names[n][:fewer])
         worst = {
-            f"the worst{for_bound} at n={n}": Unit(partial(work.worst, bands), WorstRow, {}, codes[n], list(first))
+            f"the worst{for_bound} at n={n}": Unit(
+                partial(work.worst, bands), WorstRow, own_code=codes[n], needs=list(first)
+            )
             for n, work in works.items()
         }
-        family = Unit(partial(_family, question, spec, sizes), FamilyRow, {}, codes[sizes[-1]], list(worst))
+        family = Unit(partial(_family, question, spec, sizes), FamilyRow, own_code=codes[sizes[-1]], needs=list(worst))
         return first | worst | {f"the family{for_bound}": family}
 
     def table(self, rows: Rows) -> pd.DataFrame:
@@ -174,6 +174,15 @@ class WorstCase(AlgorithmStudy):
     def report(self, spec: Spec, rows: Rows) -> Report:
         spec = self._spec(spec)
         bound = Bound(self._bound_name(), self._side(spec)) if self.bound else None
-        asked = Asked(self.algos, self.against or (), bound, self._sizes(), self.bands, self.snr, spec.constants)
+        asked = Asked(
+            self.algos,
+            self.against or (),
+            bound,
+            self._sizes(),
+            self.bands,
+            self.snr,
+            spec.constants,
+            final_trials(self._tuning_trials(spec)),
+        )
         family = next((row for (row,) in _of_type(rows, FamilyRow)), None)
         return report_of(asked, _of_type(rows, WorstRow), family)

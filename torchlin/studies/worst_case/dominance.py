@@ -11,7 +11,7 @@ import numpy as np
 from torchlin.evaluate.spec import Spec
 from torchlin.problems.spectrum import Array
 from torchlin.studies.worst_case.problems import Flat
-from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Shortcuts, checked_risk
+from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Doubted, Shortcuts, checked_risk
 from torchlin.tune.axes import Setting
 from torchlin.tune.scan import BETWEEN, Focus, Scan
 
@@ -42,23 +42,26 @@ def _is_sharp(risks: Array, at: int) -> bool:
 
 
 class _Side:
-    """The settings of some algorithms, and last the estimate 0."""
+    """The settings of some algorithms, and last the estimate 0. Its risk is infinite unless one of them reaches it."""
 
     def __init__(self, scans: Sequence[Scan], spec: Spec, shortcuts: Shortcuts = NO_SHORTCUTS) -> None:
         scanned = [(scan, line) for scan in scans for line in scan.lines(spec, shortcuts.focus, shortcuts.is_sparse)]
         self.lines = [(scan, line.interpolated()) for scan, line in scanned]
         zero = np.append(np.ones(self.lines[0][1].coefficients.shape[1] - 1), 0)
+        self.reaches_zero = any(scan.reaches_zero(spec) for scan in scans)
+        if not self.reaches_zero:
+            zero[:] = np.inf
         self.coefficients = np.minimum(np.vstack([*(line.coefficients for _, line in self.lines), zero]), _LARGE)
         self.in_doubt = np.concatenate([*(line.in_doubt for _, line in self.lines), [False]])
         self.ends = np.cumsum([len(line.points) for _, line in self.lines]).tolist()
         self.least_risk = max([1 / _LARGE, *(line.least_risk for _, line in scanned)])
 
-    def tuned(self, targets: Array) -> Array:
-        """The least risk for each target, or NaN where it is in doubt or near rounding."""
+    def tuned(self, targets: Array) -> tuple[Array, np.ndarray]:
+        """The least risk for each target, which is NaN near rounding, and whether it is in doubt."""
         risks = targets @ self.coefficients.T
         best = risks.argmin(1)
         least = risks[np.arange(len(risks)), best]
-        return np.where(self.in_doubt[best] | (least < self.least_risk * targets[:, :-1].sum(1)), np.nan, least)
+        return np.where(least < self.least_risk * targets[:, :-1].sum(1), np.nan, least), self.in_doubt[best]
 
     def _best_of_line(self, spec: Spec, index: int, risks: Array, closely: bool) -> _Best:
         """A valley that is too sharp to be interpolated is searched by predictions, at ever closer settings."""
@@ -84,7 +87,8 @@ class _Side:
         best_two = sorted(range(len(risks)), key=lambda index: risks[index].min())[:2]
         ceiling = min(RIVALS * risks[best_two[0]].min(), of_zero)
         found = [self._best_of_line(spec, i, risks[i], closely) for i in best_two if risks[i].min() < ceiling]
-        return min(found, key=lambda each: np.nan_to_num(each.risk, nan=-1), default=_Best(of_zero, {}, None))
+        zero = _Best(of_zero if self.reaches_zero else math.nan, {}, None)
+        return min(found, key=lambda each: np.nan_to_num(each.risk, nan=-1), default=zero)
 
 
 def _targets(logs: Array, snr: float, noiseless_from: float) -> Array:
@@ -109,12 +113,16 @@ class _Walk(NamedTuple):
     moves: Array
 
 
+def least_energy(n: int, snr: float) -> float:
+    """The weakest energy that is tried, over the noise. Learning starts to pay at 1/n, and this is far below."""
+    return math.exp(-5) * min(snr, 1) / float(n) ** 2
+
+
 @lru_cache(maxsize=16)
 def _walk(bands: int, n: int, snr: float) -> _Walk:
     size, rng = math.log(n), np.random.default_rng(0)
     noiseless_from = 3 * size if snr == math.inf else math.inf
-    # An energy of σ²/n is where learning starts to pay, and one far below σ²/n² counts as none.
-    low, high = -2 * size - 5, min(math.log(snr), noiseless_from) + 1
+    low, high = math.log(least_energy(n, snr)), min(math.log(snr), noiseless_from) + 1
     levels = np.linspace(-size - 3, high, _ONE_BAND_LEVELS)
     in_one_band = np.where(np.eye(bands)[:, None], levels[:, None], low).reshape(-1, bands)
     scattered = np.clip(rng.uniform(-size - 6, high + 3, (_SCATTERED, bands)), low, high)
@@ -144,7 +152,9 @@ class Dominance:
     def scans(self) -> Sequence[Scan]:
         return [*self.ours, *self.theirs]
 
-    def _worst_target(self, ours: _Side, theirs: _Side, walk: _Walk, floor: float) -> tuple[Array, float]:
+    def _worst_target(
+        self, ours: _Side, theirs: _Side, walk: _Walk, floor: float, doubted: Doubted
+    ) -> tuple[Array, float]:
         """The target of the largest rough ratio, and that ratio, sought from a scatter by ever smaller moves.
 
         The logarithm of a risk changes no faster than those of the energies. So the walk ends early once its moves are
@@ -153,30 +163,43 @@ class Dominance:
         logs, width = walk.starts, walk.high - walk.low
         for reach in width / 4 * 0.5 ** np.arange(math.log2(width) + 5):
             targets = _targets(logs, self.snr, walk.noiseless_from)
-            below = theirs.tuned(targets)
-            ratios = np.fmax(ours.tuned(targets) / below, 0)
-            # Where nothing can be learnt the ratio is 1, which would hide every slope below it.
-            ratios[(below > 0.5 * targets[:, :-1].sum(1)) & (ratios < 1.01)] = 0
+            (above, above_in_doubt), (below, below_in_doubt) = ours.tuned(targets), theirs.tuned(targets)
+            ratios, in_doubt = np.fmax(above / below, 0), above_in_doubt | below_in_doubt
+            doubted.note(ratios[in_doubt])
+            ratios[in_doubt] = 0
+            if (
+                theirs.reaches_zero
+            ):  # Where nothing can be learnt the ratio is 1, which would hide every slope below it.
+                ratios[(below > 0.5 * targets[:, :-1].sum(1)) & (ratios < 1.01)] = 0
             centre, ratio = logs[ratios.argmax()], float(ratios.max())
             if ratio * math.exp(reach) < floor:
                 break
             logs = np.minimum(np.maximum(centre + reach * walk.moves, walk.low), walk.high)
-        (target,) = _targets(np.where(centre <= walk.low, -np.inf, centre)[None], self.snr, walk.noiseless_from)
+        is_empty = centre <= walk.low
+        is_empty[centre.argmax()] = False  # One band keeps its energy, or a side that returns 0 would have no risk.
+        (target,) = _targets(np.where(is_empty, -np.inf, centre)[None], self.snr, walk.noiseless_from)
         return target, ratio
 
-    def worst(self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS) -> Case | None:
+    def worst(
+        self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS, doubted: Doubted | None = None
+    ) -> Case | None:
         """Our side is always scanned whole, since a setting that it missed would make the ratio too large."""
-        ours, theirs = _Side(self.ours, spec), _Side(self.theirs, spec, shortcuts)
-        target, rough = self._worst_target(ours, theirs, _walk(len(problem.energy), spec.n, self.snr), shortcuts.floor)
-        if not (rough > 0 and target[:-1].any()):
+        ours, theirs, doubted = _Side(self.ours, spec), _Side(self.theirs, spec, shortcuts), doubted or Doubted()
+        walk = _walk(len(problem.energy), spec.n, self.snr)
+        target, rough = self._worst_target(ours, theirs, walk, shortcuts.floor, doubted)
+        if not rough > 0:
             return None
         if rough < shortcuts.floor:
             return Case(rough, rough, problem.aimed(target))
-        return _checked(ours, theirs, spec, problem.aimed(target), rough)
+        if not (case := _checked(ours, theirs, spec, problem.aimed(target), rough)):
+            doubted.note(rough)
+        return case
 
     def as_given(self, spec: Spec, problem: Flat) -> Case | None:
         if not problem.energy.any():  # Then the estimate 0 has no risk.
             return None
         ours, theirs = _Side(self.ours, spec), _Side(self.theirs, spec)
-        (rough,) = ours.tuned(problem.target[None]) / theirs.tuned(problem.target[None])
-        return _checked(ours, theirs, spec, problem, rough) if rough > 0 else None
+        (above, below), in_doubt = np.hstack([side.tuned(problem.target[None]) for side in (ours, theirs)])
+        return (
+            _checked(ours, theirs, spec, problem, above / below) if above / below > 0 and not in_doubt.any() else None
+        )

@@ -10,7 +10,10 @@ import numpy as np
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
 
-_NEAR_N = 50  # The closest that a scattered multiplicity is put to n.
+_NEAR_N = 50  # The closest that a scattered multiplicity is put to n. `around_n` goes the rest of the way,
+_FROM_N = 0, 1, 2, 3, 5, 10, 30  # by these distances on both sides,
+_WITHIN = 0.2  # from a dimension that is within this share of n.
+_NARROWEST, _WIDEST = 1.5, 10  # Gaps in a cluster. Within them a filter goes from keeping an eigenvalue to dropping it.
 _TAIL_POWERS = 1, 4  # A long tail has nᵖ coordinates, with p drawn between these and cut at 2. So most have n².
 
 
@@ -112,7 +115,7 @@ def scattered(bands: int, n: int, count: int, rng: np.random.Generator) -> Array
     log_m[kind == 0] = rng.uniform(-1, 2, (kind == 0).sum())
     log_m[kind == 1] = size + rng.normal(0, 1.5, (kind == 1).sum())
     log_m[kind == 2] = size - rng.uniform(2, 8, (kind == 2).sum())  # An epoch of SGD can just learn so many.
-    close = (kind == 3).sum()  # Least squares is worst at n = d, and is predicted only from some dozens away.
+    close = (kind == 3).sum()  # Least squares is worst at n = d, and its risk rises steeply on the way.
     log_m[kind == 3] = size + rng.choice([-1, 1], close) * (min(_NEAR_N / n, 0.5) ** rng.uniform(0.5, 1, close))
     gaps = points[:, bands:-1]
     narrow, meeting = np.exp(rng.uniform(-2, 2.5, gaps.shape)), np.minimum(log_m[:, 1:], 2 * size) - size
@@ -122,6 +125,17 @@ def scattered(bands: int, n: int, count: int, rng: np.random.Generator) -> Array
         _give_light_tail(points[1::3], size, rng)
         _give_heavy_tail(points[2::3], size, rng)
     return np.clip(points, low, high)
+
+
+def clustered(bands: int, n: int, count: int, rng: np.random.Generator) -> Array:
+    """Points without a tail: fewer than n coordinates in all, with each band close below the one before.
+
+    Filters differ most there in how they treat one eigenvalue just below many others.
+    """
+    top = math.log(max(n / bands, 1)) * _evenly(count, rng)
+    others = top[:, None] * rng.uniform(-1, 1, (count, bands - 1)).clip(min=0)  # Half of these are single coordinates.
+    gaps = rng.uniform(math.log(_NARROWEST), math.log(_WIDEST), (count, bands - 1))
+    return np.column_stack([top, others, gaps, np.zeros(count)])
 
 
 def simpler(point: Array) -> Iterator[Array]:
@@ -145,11 +159,33 @@ def richer(point: Array, n: int, count: int, rng: np.random.Generator) -> Array:
     return np.clip(found, *box(bands + 1, n).T)
 
 
+def _from_n(point: Array, n: int) -> Array:
+    """For each band, by how much it and the bands above it have more than n coordinates."""
+    return np.cumsum(decoded(point, n).multiplicity) - float(n)
+
+
+def around_n(point: Array, n: int) -> Iterator[Array]:
+    """If the top bands have about n coordinates, the points at which they have within a few of n.
+
+    An unregularised risk peaks there, too narrowly for any move in the logarithm of a multiplicity to find it.
+    """
+    m, excess = decoded(point, n).multiplicity, _from_n(point, n)
+    last = int(abs(excess).argmin())
+    if abs(excess[last]) <= _WITHIN * n:
+        band = int(m[: last + 1].argmax())
+        for count in sorted({m[band] - excess[last] + sign * away for away in _FROM_N for sign in (-1, 1)}):
+            if count >= 1:
+                yield np.concatenate([point[:band], [math.log(count)], point[band + 1 :]])
+
+
 def unit_moves(point: Array, n: int) -> Array:
     """A move of about 1 for each coordinate of a point within the limits, as the rows of a matrix."""
     bands, size = len(point) // 2, math.log(n)
     log_m, gaps = point[:bands], point[bands:-1]
     of_counts = np.where(log_m > 2 * size - 1, -1, np.where(log_m > size, 1, 0.5))  # Fewer than n matter more exactly.
+    distance = abs(_from_n(point, n))
+    if distance[last := int(distance.argmin())] <= _WITHIN * n:  # Then it is the distance from n that moves.
+        of_counts[: last + 1] = np.minimum(of_counts, (distance[last] + 1) / np.exp(log_m))[: last + 1]
     of_gaps = np.minimum(gaps, 1) * np.where(gaps > size, -1, 1)  # A narrow gap moves less.
     moves = np.diag([*of_counts, *of_gaps, -1 if point[-1] < 0 else 1])
     if bands > 1 and log_m[-1] > size and gaps[-1] > 2:  # A long tail keeps its trace.

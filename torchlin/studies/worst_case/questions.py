@@ -6,7 +6,11 @@ A target is a row of the bands' total energies, and then the noise variance.
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.spec import Spec
@@ -43,6 +47,16 @@ class Shortcuts(NamedTuple):
 NO_SHORTCUTS = Shortcuts()
 
 
+@dataclass
+class Doubted:
+    """The largest rough ratio that a search has had to pass over, because a risk in it could not be trusted."""
+
+    ratio: float = 0.0
+
+    def note(self, ratios: ArrayLike) -> None:
+        self.ratio = float(np.fmax.reduce(np.ravel(ratios), initial=self.ratio))
+
+
 class Question(Protocol):
     """In both methods, `spec` has the problem's spectrum, and None means that there is no ratio to be trusted."""
 
@@ -52,8 +66,10 @@ class Question(Protocol):
     @property
     def scans(self) -> Sequence[Scan]: ...
 
-    def worst(self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS) -> Case | None:
-        """The case of the worst target on the problem's spectrum."""
+    def worst(
+        self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS, doubted: Doubted | None = None
+    ) -> Case | None:
+        """The case of the worst target on the problem's spectrum. The ratios that it passes over go to `doubted`."""
 
     def as_given(self, spec: Spec, problem: Flat) -> Case | None:
         """The case of the problem with its own target."""

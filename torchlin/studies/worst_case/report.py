@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchlin import bounds
-from torchlin.bounds.measured import MEASURED
+from torchlin.bounds.measured import MEASURED, constants_of
+from torchlin.caveats import Kind
 from torchlin.keys import Constants
 from torchlin.report.content import Panel, Printed, Repeat, Report, Section, Series
 from torchlin.report.legends import readable
 from torchlin.report.tables import held_fixed
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words
 from torchlin.studies.compare import risk_figures
+from torchlin.studies.worst_case.dominance import least_energy
 from torchlin.studies.worst_case.family import Family
 from torchlin.studies.worst_case.family_fit import FamilyRow
 from torchlin.studies.worst_case.questions import Case
-from torchlin.studies.worst_case.scoring import WorstRow, best_among, best_unless_zero, problem_of
+from torchlin.studies.worst_case.scoring import WorstRow, best_among, problem_of
 from torchlin.studies.worst_case.search import SPARE
-from torchlin.studies.worst_case.side import side_of
 from torchlin.studies.worst_case.verdict import RULE, SLOWLY, UNBOUNDED, Judgement, judged
 from torchlin.tune.rows import best_of
 from torchlin.wording import aligned, brief, listed, number
@@ -53,17 +53,12 @@ class Asked(NamedTuple):
     bands: int
     snr: float | str
     constants: Constants
+    tuning_trials: int  # Of the ratio that is reported, with method=exact.
 
     @property
     def sides(self) -> dict[str, Sequence[str]]:
         """The algorithms above and below in the ratio. A search against a bound has no sides."""
         return {"algos": self.algos, "against": self.against} if self.against else {}
-
-
-def _returning_zero(asked: Asked, unit: Unit) -> list[str]:
-    """The sides that do best to return 0."""
-    signal = problem_of(unit[0]).signal
-    return [side for side, names in asked.sides.items() if best_unless_zero(unit, names, signal) is None]
 
 
 def _own_ratio(asked: Asked, unit: Unit) -> float:
@@ -115,9 +110,14 @@ def _introduction(asked: Asked, method: str) -> str:
         f"{asked.snr} times the noise, by method={method}."
     )
     if not asked.bound:
-        return f"{scope} Each side may also return 0."
+        return f"{scope} A side may return 0 if its tuned keys can reach that estimate."
     side = asked.bound.side
     return f"{scope} The bound is taken for {'a' if side == 'lower' else 'an'} {side} bound (study.side={side})."
+
+
+def _has_no_signal(asked: Asked, row: WorstRow) -> bool:
+    weakest = asked.bands * least_energy(row.n, float(asked.snr)) * row.noise_var
+    return problem_of(row).signal <= _CLEARLY_MORE * weakest and row.ratio > row.n
 
 
 def _growth_text(asked: Asked, judgement: Judgement, found: Sequence[WorstRow]) -> str:
@@ -125,6 +125,11 @@ def _growth_text(asked: Asked, judgement: Judgement, found: Sequence[WorstRow]) 
         row = infinite[-1]
         value = row.bounds[asked.bound.name].value
         return f"At n={brief(row.n)}, the bound is {number(value)} where the risk is {number(row.risk)}."
+    if asked.against and judgement.verdict != "bounded" and _has_no_signal(asked, found[-1]):
+        return (
+            f"Tuning can't bring {listed(list(map(readable, asked.algos)))} to the estimate 0, so at any n the ratio "
+            "grows without limit as the signal vanishes. This problem has about the weakest signal that is searched."
+        )
     if math.isnan(judgement.exponent):
         return ""
     power = f"The ratio grows like n^{round(judgement.exponent, 3) + 0:.3f}"
@@ -138,28 +143,29 @@ def _growth_text(asked: Asked, judgement: Judgement, found: Sequence[WorstRow]) 
     return f"{power}."
 
 
-def _constants_text(bound: str, constants: Constants) -> str:
-    """What counterexamples to one of the paper's bounds refute."""
+def _constants_text(bound: str, given: Constants, judgement: Judgement, found: Sequence[WorstRow]) -> str:
+    """What the ratios say of the constants of one of the paper's bounds."""
+    used, measured, worst = constants_of(bound, given), MEASURED[bound], max(row.ratio for row in found)
+    if judgement.verdict != "unbounded":
+        outcome = f"fails, and needs c1 of at least {number(used.c1 * worst)}" if worst > 1 else "held at every size"
+        return f"With c1={used.c1:g}, c2={used.c2:g} and c3={used.c3:g}, the bound {outcome}."
     text = (
-        f"These problems refute the constants c2={constants.c2:g} and c3={constants.c3:g}. That alone doesn't refute "
-        "the theorem, which says only that some constants exist."
+        f"These problems refute the constants c2={used.c2:g} and c3={used.c3:g}. That alone doesn't refute the "
+        "theorem, which says only that some constants exist."
     )
-    if bound == "sgd_upper":
-        return f"{text} This bound needs +study.set.sgd.log_base=2, and fails at very large n with base e."
-    known = MEASURED[bound]
-    if constants.c2 < known.c2 or constants.c3 < known.c3:
-        return (
-            f"{text} With c2 = c3 = 1 the bound says too much where the dimension is near n. With "
-            f"bounds.c2={known.c2:g} bounds.c3={known.c3:g}, no counterexample has been found."
-        )
+    if any((row.fixed | row.setting).get("algo.log_base", 2) != 2 for row in found):
+        return f"{text} SGD's bounds are for the default log_base=2."
+    if used.c2 < measured.c2 or used.c3 < measured.c3:
+        return f"{text} With the defaults, c2={measured.c2:g} and c3={measured.c3:g}, no counterexample has been found."
     return text
 
 
 def _finding(asked: Asked, judgement: Judgement, found: Sequence[WorstRow]) -> str:
-    bound, meaning, remark = asked.bound, _MEANINGS[judgement.verdict], ""
-    is_papers = bound and bound.name in bounds.NAMES and bound.side == side_of(None, bound.name, None)
-    if bound and is_papers and judgement.verdict == "unbounded":
-        meaning, remark = "the bound fails with these constants", _constants_text(bound.name, asked.constants)
+    meaning, remark = _MEANINGS[judgement.verdict], ""
+    if asked.bound and asked.bound.name in MEASURED:
+        remark = _constants_text(asked.bound.name, asked.constants, judgement, found)
+        if judgement.verdict == "unbounded":
+            meaning = "the bound fails with these constants"
     sentences = f"Verdict: {judgement.verdict}; {meaning}.", _growth_text(asked, judgement, found), remark, _NO_PROOF
     return " ".join(filter(None, sentences))
 
@@ -184,23 +190,29 @@ def _family_text(row: FamilyRow | None, method: str) -> str:
 
 
 def _notes(asked: Asked, units: Sequence[Unit]) -> list[str]:
-    """Where a side returns 0, and what was held fixed."""
+    """Where a side returns 0, where sampling is no check, and what was held fixed."""
     of_zero = [
         f"At n={brief(unit[0].n)}, the estimate 0 beats {' and '.join(asked.sides[side])}, so the ratio "
         f"{number(unit[0].ratio)} counts the risk of 0 instead. The algorithms' own risks have the ratio "
         f"{number(_own_ratio(asked, unit))}, which is what study=compare gives."
         for unit in units
-        for side in _returning_zero(asked, unit)
+        for side in unit[0].returns_zero
     ]
-    return of_zero + held_fixed((row.algo, row.fixed) for unit in units for row in unit if row.best)
+    unchecked = [
+        f"At n={brief(row.n)}, rare samples carry the risk on the worst problem, so sampling can't check its ratio."
+        for row, *_ in units
+        if row.is_beyond_sampling
+    ]
+    return of_zero + unchecked + held_fixed((row.algo, row.fixed) for unit in units for row in unit if row.best)
 
 
 def _ratios_table(asked: Asked, units: Sequence[Unit], words: Words) -> list[list[str]]:
     table = [["n", "worst ratio", "sampled", "at"]]
     for unit in units:
-        replaced = {algo for side in _returning_zero(asked, unit) for algo in asked.sides[side]}
+        replaced = {algo for side in unit[0].returns_zero for algo in asked.sides[side]}
         best = [row for row in unit if row.best]
-        texts = {row.algo: "0 is better" if row.algo in replaced else words.setting(row) for row in best}
+        texts = {row.algo: words.setting(row) + (f" ({row.edge})" if row.edge else "") for row in best}
+        texts |= dict.fromkeys(replaced, "0 is better")
         settings = (f"{words.algo(algo)}: {text}" for algo, text in texts.items())
         sampled = number(unit[0].sampled_ratio, unit[0].sampled_se)
         table.append([brief(unit[0].n), number(unit[0].ratio), sampled, "; ".join(settings)])
@@ -246,7 +258,7 @@ def _summary_at_size(asked: Asked, unit: Unit) -> dict[str, Any]:
         found |= {"sampled_ratio": row.sampled_ratio, "sampled_se": row.sampled_se}
     if asked.bound:
         return found | {"risk": row.risk, "bound": row.bounds[asked.bound.name].value}
-    return found | {"returns_zero": _returning_zero(asked, unit), "own_ratio": _own_ratio(asked, unit)}
+    return found | {"returns_zero": list(row.returns_zero), "own_ratio": _own_ratio(asked, unit)}
 
 
 def _summary(asked: Asked, judgement: Judgement, units: Sequence[Unit], family: FamilyRow | None) -> dict[str, Any]:
@@ -310,6 +322,8 @@ def _repeat(asked: Asked, unit: Unit) -> Repeat:
     words = ["study=compare", f"problem.noise_var={row.noise_var!r}", f"n={row.n}", f"method={row.method}"]
     words.append(f"study.algos=[{algos}]")
     if not asked.bound:
+        if row.method == "exact":
+            words.append(f"study.tune_trials={asked.tuning_trials}")
         return Repeat(_table_path(row), words, ("study.set", "study.grid", "study.tune"))
     words += [f"++study.set.{row.algo}.{key.removeprefix('algo.')}={value}" for key, value in row.setting.items()]
     if "." in asked.bound.name:  # It was given as module.function.
@@ -333,6 +347,8 @@ def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> 
         *(Section("family", "The counterexample as a formula", notes=[text], command=tex) for text in formula),
         Section("problem", f"The worst problem at n = {brief(last.n)}", figures=of_problem, table=bands),
     ]
+    best = [row for unit in units for row in unit if row.best and row.status == "finished"]
+    remarks = [caveat.text for row in best for caveat in row.caveats if caveat.kind == Kind.OTHER]
     caption = f"The bands are the worst problem at n={brief(last.n)}, with noise_var={last.noise_var:g}."
     return Report(
         title,
@@ -346,7 +362,7 @@ def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> 
             [caption, *notes, finding, *formula, RULE],
             [ratios, _with_size_and_noise(bands, last)],
         ),
-        judgement.warnings,
+        [*judgement.warnings, *dict.fromkeys(remarks)],
         {_table_path(row): _table_text(row) for row in found} | ({"family.tex": tex} if tex else {}),
         _repeat(asked, units[-1]),
     )

@@ -21,6 +21,7 @@ from torchlin.studies.worst_case.search import SPARE, Found, Search, leader
 
 # How many spectra each move tries, as multiples of the number for each band.
 _SCATTER, _EVOLUTION, _POLISH = 0.45, 0.15, 0.17  # The first round, from nothing,
+_CLUSTERS = 0.12  # from several bands without a tail,
 _ENRICHING = 0.08  # and from the winner with a band less. That is polished too, if a band more has helped.
 _CARRYING, _LAST_POLISH = 0.1, 0.45  # The second round.
 _ONE_BAND = 0.4  # A single band has only two coordinates, and gets this share of those.
@@ -39,6 +40,7 @@ class PointRow(Row):
     ratio: float
     point: list[float]
     target: list[float]
+    doubted_ratio: float = 0.0  # The largest that this part of the search had to pass over.
 
     @property
     def case(self) -> Case:
@@ -55,7 +57,7 @@ def _calls(share: float, spectra: int, bands: int) -> int:
 
 def first_round_spectra(spectra: int, bands: int) -> int:
     """About how many spectra the first round tries with this number of bands."""
-    return _calls(_SCATTER + _EVOLUTION + _POLISH + (_ENRICHING if bands > 1 else 0), spectra, bands)
+    return _calls(_SCATTER + _EVOLUTION + _POLISH + (_CLUSTERS + _ENRICHING if bands > 1 else 0), spectra, bands)
 
 
 def second_round_spectra(spectra: int, bands: int) -> int:
@@ -66,6 +68,10 @@ def first_round(search: Search, bands: int, spectra: int, with_fewer: Winners) -
     """Search one size with this many bands. `with_fewer` is what was found there with a band less."""
     n, rng = search.spec.n, np.random.default_rng([search.spec.seed, bands])
     scatter = problems.scattered(bands, n, max(_calls(_SCATTER, spectra, bands), _LEAST_SCATTER), rng)
+    if bands == 1:
+        scatter = np.vstack([scatter, *problems.around_n(np.array([math.log(n), 0]), n)])
+    else:
+        scatter = np.vstack([scatter, problems.clustered(bands, n, _calls(_CLUSTERS, spectra, bands), rng)])
     population = search.fittest(scatter, max(_POPULATION, len(scatter) // 25))
     starts = [search.evolved(population, _calls(_EVOLUTION, spectra, bands), rng)]
     if with_fewer:
@@ -76,7 +82,14 @@ def first_round(search: Search, bands: int, spectra: int, with_fewer: Winners) -
     best = leader(search.polished(each, calls, reach=1) if each.case.ratio > least else each for each in starts if each)
     found = [search.simplified(best), *search.reserves()] if best else []
     return [
-        PointRow(n=n, bands=bands, ratio=case.ratio, point=point.tolist(), target=case.problem.target.tolist())
+        PointRow(
+            n=n,
+            bands=bands,
+            ratio=case.ratio,
+            point=point.tolist(),
+            target=case.problem.target.tolist(),
+            doubted_ratio=search.doubted.ratio,
+        )
         for point, case in found
     ]
 

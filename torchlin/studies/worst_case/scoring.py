@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchlin.caveats import Kind
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import standard_error
 from torchlin.evaluate.evaluator import Evaluator
@@ -21,11 +22,15 @@ from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.tune.axes import Listed, SearchSpace, Setting, described
 from torchlin.tune.best_setting import shared_evaluator, tune
 from torchlin.tune.rows import SettingRow, best_of
+from torchlin.tune.scan import Scan
 
 MAX_SAMPLED = 2048  # The largest n at which a worst problem is sampled. A trial costs n³.
 MAX_TRIALS, PRECISION = 64, 0.05  # Trials are added, up to so many, to bring the ratio to this relative error.
 LEAST_TRIALS = 8  # For a standard error that means something.
+_PREDICTION_ERROR = 0.05  # Besides three standard errors, a sampled ratio may be this far from the predicted one.
+_VAGUE = 0.25  # A sampled ratio whose error is above this share of it confirms nothing.
 _NEGLIGIBLE = 1e-4  # A band's energy below this share of the risk is set to 0.
+_NO_COLUMNS = "bands", "returns_zero", "is_beyond_sampling", "searched_ratio"
 LABEL = "the worst problem"
 
 
@@ -34,18 +39,21 @@ class WorstRow(SettingRow):
     """A setting on the worst problem at one n. With a bound, the `best` one is that with the worst ratio."""
 
     ratio: float
-    searched_ratio: float = math.nan  # The largest that the search met, which the tuner may not have borne out.
+    searched_ratio: float = math.nan  # The largest that the search met, which may not be trustworthy.
     sampled_ratio: float = math.nan
     sampled_se: float = math.nan
+    is_beyond_sampling: bool = False  # Whether rare samples carry a risk, so that no mean of trials can check it.
+    returns_zero: Sequence[str] = ()  # The sides, `algos` and `against`, that do best to return 0.
     noise_var: float
     bands: list[list[float]]  # eigenvalue, energy, multiplicity
 
     def columns(self) -> dict[str, Any]:
-        return {key: value for key, value in super().columns().items() if key != "bands"}
+        return {key: value for key, value in super().columns().items() if key not in _NO_COLUMNS}
 
 
 def _is_sound(row: SettingRow) -> bool:
-    return row.status == "finished" and not row.caveats
+    """Whether nothing casts doubt on the risk. A search would exploit even a small error that is stated."""
+    return row.status == "finished" and all(caveat.kind == Kind.OTHER for caveat in row.caveats)
 
 
 def best_among(rows: Sequence[SettingRow], names: Sequence[str]) -> SettingRow:
@@ -56,28 +64,26 @@ def best_among(rows: Sequence[SettingRow], names: Sequence[str]) -> SettingRow:
     )
 
 
-def best_unless_zero(rows: Sequence[SettingRow], names: Sequence[str], signal: float) -> SettingRow | None:
-    """The same, or None if the estimate 0 is better, whose risk is the signal."""
+def _of_side(scans: Sequence[Scan], rows: Sequence[SettingRow], spec: Spec) -> tuple[float, bool]:
+    """One side's least risk, and whether that is the risk of the estimate 0, which is the signal.
+
+    The risk is NaN if an algorithm that may be the side's best has a warning, or is at the method's reach.
+    """
+    names = [scan.space.name for scan in scans]
+    of_zero = spec.spectrum.signal if any(scan.reaches_zero(spec) for scan in scans) else math.inf
     best = best_among(rows, names)
-    return best if best.tuning_risk < signal else None
+    returns_zero = of_zero < math.inf and not best.tuning_risk < of_zero
+    risk = of_zero if returns_zero else best.risk
+    ceiling = min(RIVALS * risk, of_zero)
+    close = [row for row in rows if row.best and row.algo in names and np.fmin(row.risk, row.tuning_risk) < ceiling]
+    return math.nan if any(row.at_reach or not _is_sound(row) for row in close) else risk, returns_zero
 
 
-def _sides(question: Dominance, rows: Sequence[SettingRow], signal: float) -> list[SettingRow | None]:
-    return [
-        best_unless_zero(rows, [scan.space.name for scan in scans], signal)
-        for scans in (question.ours, question.theirs)
-    ]
-
-
-def _of_dominance(question: Dominance, rows: list[SettingRow], signal: float) -> float:
-    """The ratio. It is NaN if an algorithm that may be its side's best has a warning, or is at the method's reach."""
-    risks = [row.risk if row else signal for row in _sides(question, rows, signal)]
-    for scans, risk in zip((question.ours, question.theirs), risks, strict=True):
-        names = [scan.space.name for scan in scans]
-        close = [row for row in rows if row.best and row.algo in names and row.risk < min(RIVALS * risk, signal)]
-        if any(row.at_reach or not _is_sound(row) for row in close):
-            return math.nan
-    return risks[0] / risks[1] if risks[1] else math.nan
+def _of_dominance(question: Dominance, rows: Sequence[SettingRow], spec: Spec) -> tuple[float, list[str]]:
+    """The ratio, and the sides that do best to return 0."""
+    sides = {"algos": _of_side(question.ours, rows, spec), "against": _of_side(question.theirs, rows, spec)}
+    (above, _), (below, _) = sides.values()
+    return above / below if below else math.nan, [name for name, (_, is_zero) in sides.items() if is_zero]
 
 
 def _of_tightness(question: Tightness, rows: list[SettingRow]) -> tuple[float, list[SettingRow]]:
@@ -136,14 +142,16 @@ def scored(question: Question, case: Case, spec: Spec, tuning_trials: int) -> li
             rows += [row for space in spaces if space.hint for row in _at_hint(evaluator, space, rows)]
     except SettingError:
         return []
+    returns_zero: list[str] = []
     if isinstance(question, Tightness):
         ratio, rows = _of_tightness(question, rows)
     else:
         assert isinstance(question, Dominance)
-        ratio = _of_dominance(question, rows, spec.spectrum.signal)
+        ratio, returns_zero = _of_dominance(question, rows, spec)
     if not ratio > 0:
         return []
-    return [row.extended(WorstRow, ratio=ratio, noise_var=problem.noise_var, bands=problem.rows) for row in rows]
+    found = {"ratio": ratio, "returns_zero": returns_zero, "noise_var": problem.noise_var, "bands": problem.rows}
+    return [row.extended(WorstRow, **found) for row in rows]
 
 
 def _at_setting(space: SearchSpace, row: SettingRow, spec: Spec) -> SearchSpace:
@@ -161,40 +169,65 @@ def _at_setting(space: SearchSpace, row: SettingRow, spec: Spec) -> SearchSpace:
     return _only(space, setting)
 
 
-def _sample(question: Question, rows: Sequence[WorstRow], spec: Spec) -> tuple[float, float]:
-    """The ratio on the reported trials and its standard error, at the settings found, which none was tuned on."""
-    signal = spec.spectrum.signal
-    chosen = _sides(question, rows, signal) if isinstance(question, Dominance) else [best_of(rows)]
-    spaces = {scan.space.name: scan.space for scan in question.scans}
+class _Sampled(NamedTuple):
+    ratio: float = math.nan
+    se: float = math.nan
+    has_heavy_tail: bool = False  # Then there is no ratio.
+
+
+def _in_ratio(question: Question, rows: Sequence[WorstRow]) -> list[SettingRow | None]:
+    """The rows whose risks make the ratio, with None for a side that returns 0."""
+    if not isinstance(question, Dominance):
+        return [best_of(rows)]
+    return [
+        None if side in rows[0].returns_zero else best_among(rows, [scan.space.name for scan in scans])
+        for side, scans in (("algos", question.ours), ("against", question.theirs))
+    ]
+
+
+def _sample(question: Question, rows: Sequence[WorstRow], spec: Spec) -> _Sampled:
+    """The ratio on the reported trials, at the settings found, which none was tuned on."""
+    chosen, spaces = _in_ratio(question, rows), {scan.space.name: scan.space for scan in question.scans}
     fixed = {row.algo: _at_setting(spaces[row.algo], row, spec) for row in chosen if row}
     evaluator = shared_evaluator(spec, list(fixed.values()), 0) if fixed else None
     sampled = {
-        name: best_of(tune(evaluator, space, LABEL, with_bounds=False)).risks
-        for name, space in fixed.items()
-        if evaluator
+        name: best_of(tune(evaluator, space, LABEL, with_bounds=False)) for name, space in fixed.items() if evaluator
     }
-    pair = [np.array(sampled[row.algo]) if row else np.full(spec.trials, signal) for row in chosen]
+    if withheld := [row for row in sampled.values() if row.status == "withheld"]:
+        return _Sampled(has_heavy_tail=any(each.kind == Kind.HEAVY_TAIL for row in withheld for each in row.caveats))
+    pair = [np.array(sampled[row.algo].risks) if row else np.full(spec.trials, spec.spectrum.signal) for row in chosen]
     if isinstance(question, Tightness):
         bound = best_of(rows).bounds[question.bound].value
         if question.ratio(pair[0].mean(), bound) == math.inf:
-            return math.inf, 0.0
+            return _Sampled(math.inf, 0.0)
         pair.insert(0 if question.is_lower else 1, np.full(spec.trials, bound))
     ratio = pair[0].mean() / pair[1].mean()
-    return float(ratio), float(standard_error((pair[0] - ratio * pair[1]) / pair[1].mean()))
+    return _Sampled(float(ratio), float(standard_error((pair[0] - ratio * pair[1]) / pair[1].mean())))
+
+
+def confirms(sampled: float, se: float, ratio: float) -> bool:
+    if sampled == ratio:  # Both may be infinite.
+        return True
+    return abs(sampled - ratio) <= _PREDICTION_ERROR * min(ratio, 1e300) + 3 * se and se <= _VAGUE * sampled
 
 
 def confirmed(question: Question, rows: list[WorstRow], spec: Spec) -> list[WorstRow]:
     """The rows with the sampled ratio, where n allows."""
     if spec.n > MAX_SAMPLED:
         return rows
-    ratio = se = math.nan
+    found = _Sampled()
     spec = replace(spec, problem=problem_of(rows[0]), method="auto", trials=max(spec.trials, LEAST_TRIALS))
     with suppress(SettingError), np.errstate(all="ignore"):  # Such as for want of memory.
-        ratio, se = _sample(question, rows, spec)
-        if se > PRECISION * ratio and spec.trials < MAX_TRIALS:
-            more = min(math.ceil(spec.trials * (se / ratio / PRECISION) ** 2), MAX_TRIALS)
-            ratio, se = _sample(question, rows, replace(spec, trials=more))
-    return [replace(row, sampled_ratio=ratio, sampled_se=se) for row in rows]
+        found = _sample(question, rows, spec)
+        if found.se > PRECISION * found.ratio and spec.trials < MAX_TRIALS:
+            more = min(math.ceil(spec.trials * (found.se / found.ratio / PRECISION) ** 2), MAX_TRIALS)
+            found = _sample(question, rows, spec := replace(spec, trials=more))
+        if not confirms(found.ratio, found.se, rows[0].ratio) and spec.trials < MAX_TRIALS:
+            found = _sample(question, rows, replace(spec, trials=MAX_TRIALS))  # A few trials can miss a skewed risk.
+    return [
+        replace(row, sampled_ratio=found.ratio, sampled_se=found.se, is_beyond_sampling=found.has_heavy_tail)
+        for row in rows
+    ]
 
 
 def problem_of(row: WorstRow) -> Table:

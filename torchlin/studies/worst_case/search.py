@@ -14,7 +14,7 @@ from torchlin.progress import SearchProgress
 from torchlin.settings import SettingError
 from torchlin.studies.worst_case import problems
 from torchlin.studies.worst_case.problems import Flat
-from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Question, Shortcuts
+from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Doubted, Question, Shortcuts
 from torchlin.wording import number
 
 SPARE = 0.002  # The share of the ratio that may be given up for a band less.
@@ -101,6 +101,7 @@ class Search:
     def __init__(self, question: Question, spec: Spec, progress: SearchProgress, worst: Case | None = None) -> None:
         self.question, self.spec, self.progress = question, spec, progress
         self.worst = worst  # So far.
+        self.doubted = Doubted()
         self.checked: dict[bytes, Found] = {}  # By spectrum. Many points share one, since the box passes the limits.
 
     @property
@@ -109,7 +110,7 @@ class Search:
 
     def _computed(self, point: Array, problem: Flat, shortcuts: Shortcuts) -> Case | None:
         spec = with_spectrum(self.spec, problem)
-        case = self.question.worst(spec, problem, shortcuts) if spec else None
+        case = self.question.worst(spec, problem, shortcuts, self.doubted) if spec else None
         known = self.checked.get(_key(problem))
         if known and loss_of(case) >= known.loss:
             case = known.case
@@ -170,8 +171,19 @@ class Search:
             return None
         return start if is_whole else Found(other, case)
 
+    def _nearer_n(self, start: Found) -> Found:
+        """The point, or a worse one like it whose dimension is within a few of n."""
+        best = start
+        for point in problems.around_n(start.point, self.spec.n):  # A sparse look may have underrated any of them.
+            shortcuts = Shortcuts(floor=best.case.rough_ratio, near=best.case)
+            case = self._computed(point, problems.decoded(point, self.spec.n), shortcuts)
+            if case and case.is_checked and loss_of(case) < best.loss:
+                best = Found(point, case)
+        return start if best is start else self.at(best.point) or best
+
     def polished(self, start: Found, calls: int, reach: float) -> Found:
         """The best that Nelder and Mead's method finds from a simplex whose sides are about `reach` long."""
+        start = self._nearer_n(start)
         n, whole_trace = self.spec.n, self._at_any_trace(start)
         climb, box = _Climb(self, whole_trace or start), problems.box(len(start.point) // 2, n)
         point = np.clip(problems.within_limits(climb.best.point, n), *box.T)
@@ -180,7 +192,7 @@ class Search:
             nelder_mead(lambda rest: climb(np.append(rest, 0)), point[:-1], sides[:-1, :-1], calls, box[:-1])
         else:
             nelder_mead(climb, point, sides, calls, box)
-        return self.at(climb.best.point) or climb.best
+        return self._nearer_n(self.at(climb.best.point) or climb.best)
 
     def simplified(self, best: Found) -> Found:
         """The point with as few bands as keep its ratio."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from torchlin import bounds
 from torchlin.settings import SettingError, choice
 
 
@@ -17,7 +18,13 @@ def _says_lower(name: str) -> bool:
 def side_of(given: str | None, key: str, function: Callable[..., Any] | None) -> str:
     """The value of study.side, or else what the names tell. `key` is the bound's name, and may be module.function."""
     if given is not None:
-        return choice("study.side", given, ("upper", "lower"))
+        side = choice("study.side", given, ("upper", "lower"))
+        if key in bounds.NAMES and function is None and side != (claimed := side_of(None, key, None)):
+            raise SettingError(
+                f"study.side={side} tests what {key} doesn't claim: its theorem gives only the {claimed} bound. Leave "
+                "study.side out."
+            )
+        return side
     while isinstance(function, partial):
         function = function.func
     module, _, name = key.rpartition(".")

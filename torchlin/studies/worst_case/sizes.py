@@ -1,6 +1,5 @@
 """The work at one size: the search's two rounds, and the choice among what they found."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +21,12 @@ from torchlin.wording import brief, number
 _WORTH_SCORING = 1.02  # A reserve is scored only if it promises so many times the ratio that has been confirmed.
 _OTHER_SEED = 2**32  # Added to the seed, it gives samples that no other seed of the user's is likely to.
 _MOST_UNDERRATED = 1.1  # The tuner's ratio is taken to be at most so many times the search's.
+_FINAL_TRIALS = 32  # Tuned on 4 trials, an algorithm whose risk has two valleys can be 7% too high, and its ratio too.
+
+
+def final_trials(tuning_trials: int) -> int:
+    """The trials on which a sampled search tunes the algorithms for the ratio that it reports."""
+    return max(tuning_trials, _FINAL_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -94,11 +99,13 @@ class AtSize:
 
         def fresh_ratio(case: Case) -> float:
             search.progress.advance(f"fresh samples are checking a ratio of {number(case.ratio)}")
-            rows = scored(self.question, case, other_samples, self.tuning_trials)
+            if not (rows := scored(self.question, case, other_samples, self.tuning_trials)):
+                search.doubted.note(case.ratio)
             return rows[0].ratio if rows else 0
 
         ranked = sorted(cases, key=fresh_ratio, reverse=True) if len(cases) > 1 else cases
-        return next(filter(None, (scored(self.question, case, self.spec, self.tuning_trials) for case in ranked)), [])
+        trials = final_trials(self.tuning_trials)
+        return next(filter(None, (scored(self.question, case, self.spec, trials) for case in ranked)), [])
 
     def _nothing_found(self) -> SettingError:
         cause = f"At n={brief(self.spec.n)}, every problem tried came with a warning"
@@ -118,5 +125,8 @@ class AtSize:
             choose = self._chosen if self.spec.method == "predict" else self._chosen_by_samples
             if not (rows := choose(search, finalists)):
                 raise self._nothing_found()
-            searched = max(each.case.ratio for each in finalists) if self.spec.method == "predict" else math.nan
+            search.doubted.note([row.doubted_ratio for unit in first for row in unit if row.n == self.spec.n])
+            if self.spec.method == "predict":
+                search.doubted.note([each.case.ratio for each in finalists])
+            searched = search.doubted.ratio
             return confirmed(self.question, [replace(row, searched_ratio=searched) for row in rows], self.spec)

@@ -16,7 +16,7 @@ from torchlin.evaluate.overlay import Unsuited
 from torchlin.evaluate.spec import Spec
 from torchlin.problems.spectrum import Array
 from torchlin.studies.worst_case.problems import Flat
-from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Shortcuts, checked_risk
+from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Doubted, Shortcuts, checked_risk
 from torchlin.tune.scan import Line, Scan
 
 _LEAST_RISK = 1e-28  # A smaller risk is taken for rounding error.
@@ -36,6 +36,7 @@ class _Candidate(NamedTuple):
     at: int
     risk: float
     bound: float
+    doubted_ratio: float  # The worst among those of the settings that are in doubt, which are no candidates.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Tightness:
     def _paths(self, line: Line) -> list[Path]:
         paths: dict[Hashable, Path] = defaultdict(dict)
         for index, job in enumerate(line.jobs):
-            if job and self.bound in job.plan.bounds and not line.in_doubt[index]:
+            if job and self.bound in job.plan.bounds:
                 form = job.typical.plan.form
                 paths[(form and form.path) or index][index] = job.typical
         return list(paths.values())
@@ -71,9 +72,10 @@ class Tightness:
     def _candidate(self, at: Instance, problem: Flat, scan: Scan, line: Line, paths: Iterable[Path]) -> _Candidate:
         risks, bounds = line.coefficients @ np.maximum(problem.target, 1e-300), self._bounds(at, line, paths)
         ratios = np.where((risks > _LEAST_RISK) & (risks < np.inf), self.ratio(risks, bounds), 0)
+        doubted, ratios = ratios[line.in_doubt].max(initial=0), np.where(line.in_doubt, 0, ratios)
         worst = np.flatnonzero(ratios == ratios.max())
         index = int(worst[risks[worst].argmax()])  # Of infinite ratios, the least likely to be rounding.
-        return _Candidate(ratios[index], problem, scan, line, index, risks[index], bounds[index])
+        return _Candidate(ratios[index], problem, scan, line, index, risks[index], bounds[index], doubted)
 
     def _targets(self, spec: Spec, bands: int) -> Iterator[Array]:
         """A ratio of linear functions is largest at a corner: the noise alone, or all the signal in one band.
@@ -106,9 +108,11 @@ class Tightness:
                     found[turn] = self._candidate(instances[turn], problems[turn], scan, line, around or paths[:1])
                 yield from found
 
-    def _worst_among(self, spec: Spec, problems: Sequence[Flat], shortcuts: Shortcuts) -> Case | None:
+    def _worst_among(self, spec: Spec, problems: Sequence[Flat], shortcuts: Shortcuts, doubted: Doubted) -> Case | None:
         """The first of the worst candidates whose risk bears checking."""
-        candidates = [each for each in self._candidates(spec, problems, shortcuts) if each.ratio > 0]
+        every = list(self._candidates(spec, problems, shortcuts))
+        doubted.note([each.doubted_ratio for each in every])
+        candidates = [each for each in every if each.ratio > 0]
         for each in sorted(candidates, key=lambda each: -each.ratio)[:_CHECKED]:
             if each.ratio < shortcuts.floor:
                 return Case(each.ratio, each.ratio, each.problem)
@@ -117,11 +121,14 @@ class Tightness:
                 ratio, smaller = float(self.ratio(risk, each.bound)), min(risk, each.bound) if each.bound > 0 else risk
                 focus = each.line.focus(name, each.at)
                 return Case(ratio, each.ratio, each.problem, True, smaller, {name: setting}, focus)
+            doubted.note(each.ratio)
         return None
 
-    def worst(self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS) -> Case | None:
+    def worst(
+        self, spec: Spec, problem: Flat, shortcuts: Shortcuts = NO_SHORTCUTS, doubted: Doubted | None = None
+    ) -> Case | None:
         targets = [shortcuts.near.problem.target] if shortcuts.near else self._targets(spec, len(problem.energy))
-        return self._worst_among(spec, list(map(problem.aimed, targets)), shortcuts)
+        return self._worst_among(spec, list(map(problem.aimed, targets)), shortcuts, doubted or Doubted())
 
     def as_given(self, spec: Spec, problem: Flat) -> Case | None:
-        return self._worst_among(spec, [problem], Shortcuts())
+        return self._worst_among(spec, [problem], NO_SHORTCUTS, Doubted())

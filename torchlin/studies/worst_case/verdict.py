@@ -5,22 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torchlin.studies import exponents
-from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow
+from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow, confirms
 from torchlin.wording import brief, number
 
 BOUNDED, UNBOUNDED = 0.02, 0.1  # Exponents of n.
 SLOWLY = 0.25  # An exponent of log n. Over large sizes, a whole factor of log n has an exponent of n below BOUNDED.
 _FALLING = -0.1  # An exponent below this suggests that the search failed at the larger sizes.
 _CAPPED = 1e20  # A ratio this large has a denominator near the limit of float64.
-_PREDICTION_ERROR = 0.05  # Besides three standard errors, a sampled ratio may be this far from the predicted one.
-_VAGUE = 0.25  # A sampled ratio whose error is above this share of it confirms nothing.
 _MUCH_MORE = 1.25  # A ratio that the search met counts only if it is so many times the one that was confirmed.
 RULE = (
     f"The exponent is fitted over the last three sizes. The verdict is unbounded if it is at least {UNBOUNDED}, or if "
     f"a ratio is infinite. It is bounded if the exponent is at most {BOUNDED} and the ratio grows no faster than "
     f"(log n)^{SLOWLY}. It is inconclusive between them, with one size, or if a sampled ratio differs from the "
     "one found by over 5% and three standard errors, or has an error of over a quarter of itself; and if a ratio "
-    f"that was met but could not be trusted would change the verdict, or the exponent is below {_FALLING}."
+    f"that was met but could not be trusted would not be bounded, or the exponent is below {_FALLING}."
 )
 
 
@@ -29,13 +27,6 @@ class Judgement(NamedTuple):
     exponent: float  # The ratio grows like n to this power,
     log_exponent: float  # or like log n to this one. Both are NaN with one size, or with an infinite ratio.
     warnings: Sequence[str] = ()
-
-
-def is_confirmed(row: WorstRow) -> bool:
-    if row.n > MAX_SAMPLED or row.sampled_ratio == row.ratio:  # Both may be infinite.
-        return True
-    close = abs(row.sampled_ratio - row.ratio) <= _PREDICTION_ERROR * min(row.ratio, 1e300) + 3 * row.sampled_se
-    return close and row.sampled_se <= _VAGUE * row.sampled_ratio
 
 
 def _by_growth(ratios: Mapping[int, float]) -> Judgement:
@@ -57,7 +48,9 @@ def judged(found: Sequence[WorstRow], sizes: Sequence[int]) -> Judgement:
     ratios = {row.n: row.ratio for row in found if row.n in sizes}
     judgement, warnings = _by_growth(ratios), []
     for row in found:
-        if not is_confirmed(row):
+        if row.n <= MAX_SAMPLED and not (
+            row.is_beyond_sampling or confirms(row.sampled_ratio, row.sampled_se, row.ratio)
+        ):
             warnings.append(
                 f"At n={brief(row.n)}, sampling gives {number(row.sampled_ratio, row.sampled_se)}, which doesn't "
                 f"confirm {number(row.ratio)}."
@@ -65,12 +58,12 @@ def judged(found: Sequence[WorstRow], sizes: Sequence[int]) -> Judgement:
         if row.n not in sizes:
             if row.ratio == math.inf and judgement.verdict != "unbounded":
                 warnings.append(f"At n={brief(row.n)}, which was added to be sampled, the ratio is infinite.")
-        elif row.searched_ratio > _MUCH_MORE * row.ratio:
+        elif judgement.verdict == "bounded" and row.searched_ratio > _MUCH_MORE * row.ratio:
             met = _by_growth(ratios | {row.n: row.searched_ratio})
             if met.verdict != judgement.verdict:
                 warnings.append(
-                    f"At n={brief(row.n)}, the search met a ratio of {number(row.searched_ratio)}, which would change "
-                    "the verdict, but its prediction could not be trusted."
+                    f"At n={brief(row.n)}, the search met a problem whose ratio may be large enough to change the "
+                    "verdict, but whose risks could not be trusted."
                 )
     if judgement.exponent < _FALLING:
         warnings.append("The ratio falls like a power of n, so the search has likely missed problems. Try other seeds.")
