@@ -15,7 +15,7 @@ from torchlin.algorithms import MultiEpochSGD
 from torchlin.evaluate.spec import Spec
 from torchlin.forms.visits import Visits
 from torchlin.predict import schemes
-from torchlin.predict.sgd.several_epochs import ACCURACY
+from torchlin.predict.expectation import ACCURACY
 from torchlin.problems import Table
 
 NUMBERS_AT_ONCE = 2 * 10**6  # Of the rows of the trials that are simulated together.

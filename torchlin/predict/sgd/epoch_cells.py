@@ -78,7 +78,7 @@ def partition(form: Visits, spectrum: Spectrum, breaks: Sequence[int], steps: Se
 
 
 class Cells(NamedTuple):
-    """What each cell does to each band, as arrays (cells, bands). The symbols are those of docs/prediction.md.
+    """What each cell does to each band, as arrays (cells, bands). The symbols are those of docs/prediction_sgd.md.
 
     A mean is taken over the iterates before each of a cell's steps. With h = ηλ and c steps of B rows,
     a step leaves 1 − h of a band's error, and 1 − D of its risk, with D = 2h − (1 + 1/B)h².

@@ -1,4 +1,4 @@
-"""Multi-epoch SGD on Gaussian data, in mean field. docs/prediction.md has the equations, whose symbols these are.
+"""Multi-epoch SGD on Gaussian data, in mean field. docs/prediction_sgd.md has the equations, whose symbols these are.
 
 Matrices are cells × cells. A matrix row depends only on itself and on earlier rows, so the rows are filled a block at a
 time, each block by fixed-point iteration. A kick is what a cell adds to a band's error. Cell 0 has no steps, and its

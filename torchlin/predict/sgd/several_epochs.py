@@ -11,7 +11,7 @@ from torchlin.forms.batches import ORDERS, fixed, replacement
 from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
 from torchlin.modes import KURTOSIS
-from torchlin.predict.expectation import TINY, Prediction
+from torchlin.predict.expectation import ACCURACY, TINY, Prediction
 from torchlin.predict.filters import rational
 from torchlin.predict.sgd import cells, epoch_cells, one_pass_by_cells
 from torchlin.predict.sgd.mean_field import MeanField, Unstable
@@ -22,7 +22,7 @@ from torchlin.settings import SettingError
 MAX_EPOCHS = 256  # Each epoch needs a cell of its own, and the work grows as cells³.
 _MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.
 _MAX_WORK = 5e9  # Of cells³ × bands, beyond the two levels that are needed. It is a few seconds.
-PRECISION = cells.Precision(still=0.01, moving=0.03)
+PRECISION = cells.Precision(still=0.01, moving=ACCURACY)
 _FINEST_BANDS = 2  # The bands are refined only up to this level.
 _LEAST_BANDS = 16  # In those two limits, fewer bands count as this many.
 _RATE_RATIO = 1.1  # Between two breaks of the schedule the step size varies by at most this factor,
@@ -34,8 +34,8 @@ _SECOND_LEVEL_TOLERANCE = 0.01
 _MAX_DISAGREEMENT = 0.15  # It doesn't trust a risk that changes by more than this from level 0 to level 1.
 
 # The estimate of the mean field's own error. docs/prediction_sgd.md compares it with simulations.
-ACCURACY = 0.03  # A smaller error is not stated.
 _SHIFT_MARGIN = 1.25  # Decaying steps have a larger term of order 1/n than gradient flow has.
+_MAX_EXPONENT = 30  # Far beyond any error that is stated, and far from overflow.
 _RARE_ROWS = 300  # Times (Σh²/B)²/n. It reaches a tenth before rare samples take over the mean of a simulation.
 
 _FEW_ROWS = Caveat(
@@ -101,7 +101,7 @@ def _error_of_few_rows(form: Visits, spectrum: Spectrum, times: Array, found: Pr
     fallen = np.log(max(spectrum.signal, TINY)) - np.log(np.maximum(found.bias, TINY))
     with np.errstate(all="ignore"):
         of_bias = abs(flow.bias_shift) / np.minimum(abs(flow.bias - flow.bias_shift), found.bias)
-        of_bias = np.fmin(of_bias, np.expm1(np.minimum(fallen**2 / n, 1 / ACCURACY)))
+        of_bias = np.fmin(of_bias, np.expm1(np.minimum(fallen**2 / n, _MAX_EXPONENT)))
     of_variance = abs(flow.variance_shift) / np.maximum(flow.variance, TINY)
     shift = (of_bias * found.bias + of_variance * found.variance) / risk
     return np.maximum(_SHIFT_MARGIN * shift, 1 / flow.freedom)
