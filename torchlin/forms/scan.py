@@ -17,7 +17,7 @@ from torchlin.settings import SettingError
 from torchlin.wording import brief
 
 # Each of these takes a few seconds at most.
-MAX_STEPS = {"algo.schedule": 5 * 10**6, "algo.update": 10**6}  # A run of up to so many steps is scanned whole.
+MAX_STEPS = {"algo.schedule": 5 * 10**6, "algo.update": 11 * 10**5}  # A run of up to so many steps is scanned whole.
 FIRST_STEPS = 10**6  # Of a longer run, so many first steps are scanned,
 LAST_STEPS = 10**5  # and so many last ones, which the last iterate remembers best.
 
@@ -74,7 +74,7 @@ def forget() -> None:
 
 def _windows(key: str, last: int) -> list[tuple[int, int]]:
     """The ranges (start, stop] of the steps that are scanned."""
-    if last <= max(MAX_STEPS[key], FIRST_STEPS + LAST_STEPS):
+    if last <= MAX_STEPS[key]:
         return [(0, last)]
     return [(0, FIRST_STEPS), (last - LAST_STEPS, last)]
 
