@@ -77,12 +77,14 @@ class Prediction(NamedTuple):
         return ~(self.error <= MAX_ERROR)
 
     def caveats(self, steps: Sequence[int]) -> list[Caveat]:
+        def at(where: np.ndarray) -> str:
+            return f" at {steps_text(list(compress(steps, where)))}" if len(steps) > 1 else ""
+
         found = []
         for (kind, cause), error in self.doubts.items():
             if (where := (error != 0) & self.withheld).any():
-                named = steps_text(list(compress(steps, where)))
-                found.append(Caveat(kind, f"No risk is given at {named}, as it may be off by over a tenth. {cause}"))
+                found.append(Caveat(kind, f"No risk is given{at(where)}, as it may be off by over a tenth. {cause}"))
             if (where := (error != 0) & ~self.withheld).any():
-                named, percent = steps_text(list(compress(steps, where))), math.ceil(100 * self.error[where].max())
-                found.append(Caveat(kind, f"The predicted risk may be off by up to {percent}% at {named}. {cause}"))
+                percent = math.ceil(100 * self.error[where].max())
+                found.append(Caveat(kind, f"The predicted risk may be off by up to {percent}%{at(where)}. {cause}"))
         return found

@@ -75,8 +75,10 @@ def _with_features(
         scheme.check(target._replace(spectrum=other))
         return scheme.predict(target._replace(spectrum=other), steps)
 
-    of_draws = reach.error_of_draws(spectrum, found, target.adapts)
-    if spectrum.features < _FLUCTUATING_FEATURES and not target.adapts:
+    of_draws = reach.error_of_draws(spectrum, found)
+    if spectrum.features < _FLUCTUATING_FEATURES and target.adapts:
+        of_draws += reach.error_of_adapting(spectrum, found, on)
+    elif spectrum.features < _FLUCTUATING_FEATURES:
         top = gram_estimate(spectrum, target.n)
         if scheme.form.step_times_gram(top) > 1 or scheme.large_step(target):
             of_draws[reach.is_near_divergence(spectrum, found, on)] = np.inf

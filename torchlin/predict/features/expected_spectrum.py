@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.predict.features.approximation import approximation
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.threads import in_one_thread
 from torchlin.problems.sketched import Shapes, Sketched
@@ -120,9 +121,7 @@ def _new_bands(sums: _Sums, thresholds: Array, signal: float) -> tuple[Bands, Sh
 @in_one_thread()
 def sketched(spectrum: Spectrum, features: int) -> Sketched:
     bands, M, rank = spectrum.bands(), float(features), float(min(features, spectrum.d))
-    kappa = float(bands.kappa(np.zeros(1), M)[0]) if spectrum.d > features else 0.0
-    lam, _, energy = bands
-    approximation_error = float(energy @ (kappa / (lam + kappa))) if kappa else 0.0
+    approximation_error, _, kappa, _ = approximation(spectrum, features)
     source = _Source.of(bands, max(_NEGLIGIBLE * kappa, _LEAST_THRESHOLD / _BELOW_KAPPA))
     if kappa:  # The merged bands have a slightly different one, with which the sums below must agree.
         kappa = float(source.counts.kappa(np.zeros(1), M)[0])

@@ -13,16 +13,20 @@ import scipy
 
 from torchlin.caveats import MAX_ERROR, Caveat, Kind
 from torchlin.predict.expectation import ACCURACY, TINY, Prediction
+from torchlin.predict.features.approximation import approximation
+from torchlin.predict.filters import rare_samples
 from torchlin.predict.scheme import Cut
 from torchlin.problems.sketched import Sketched
-from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.problems.spectrum import Array
 from torchlin.settings import SettingError
 from torchlin.wording import brief
 
-_ERROR_OF_TAIL = 0.75  # The approximation error is too low by up to this over N.
-_ERROR_OF_BIAS = 0.75  # A bias that falls like time⁻ˢ is off by about this times s(s + 1)/N.
-_ERROR_IF_ADAPTS = 10  # A step that is set by each sample's top eigenvalue multiplies that by so much.
-_SAFE_FREEDOM = 10**6  # From this N on, no risk above rounding is off by ACCURACY.
+# The relative errors that were measured against sampling, with a margin.
+_ERROR_OF_LEAK = 0.35  # Over N, for the variance that the approximation error causes.
+_ERROR_OF_VARIANCE = 0.7  # Over M, for that of the noise.
+_ERROR_OF_BIAS = 1.0  # A bias that falls like time⁻ˢ is off by about this times s(s + 1)/N.
+_ERROR_IF_ADAPTS = 2  # Times what the scatter of the top eigenvalue adds, which a step that adapts to it undoes.
+_SAFE_FREEDOM = 10**6  # From this N on, no risk above rounding has an error worth stating.
 _DEVIATIONS = 3  # A large step is tried on eigenvalues that are so many standard deviations of the top one too large,
 _MAX_RISE = 2  # and must not have over so many times the risk there.
 _RESOLUTION = 1.25  # Eigenvalues of Σ within this factor may share a band.
@@ -41,21 +45,9 @@ MIXED = Caveat(
 )
 
 
-def _freedom(source: Spectrum, features: int, z: Array) -> Array:
-    """N at each penalty z."""
-    bands, M = source.all_bands.coarse(0), float(features)
-    return np.maximum(M * bands.penalty_of(bands.kappa(z, M), M)[1], 1)
-
-
-def least_freedom(spectrum: Sketched) -> float:
-    if spectrum.source.d <= spectrum.features:
-        return max(float(spectrum.features - spectrum.source.d), 1)
-    return float(_freedom(spectrum.source, spectrum.features, np.zeros(1))[0])
-
-
 def approximation_error(spectrum: Sketched) -> tuple[float, list[Caveat]]:
     """The predicted approximation error, which a run reports, and its own error. It is NaN if that is too large."""
-    value, error = spectrum.approximation_error, _ERROR_OF_TAIL / least_freedom(spectrum)
+    value, error, *_ = approximation(spectrum.source, spectrum.features)
     if not value or error <= ACCURACY:
         return value, []
     start, remedy = f"With features={brief(spectrum.features)},", "Sampling gives the true one."
@@ -79,15 +71,25 @@ def _error_of_bias(spectrum: Sketched, bias: Array, freedom: float) -> Array:
     return np.interp(-np.log(np.maximum(bias, TINY)), np.maximum.accumulate(-np.log(left)), error)
 
 
-def error_of_draws(spectrum: Sketched, found: Prediction, adapts: bool) -> Array:
-    """For each step. `found` is the prediction on the spectrum alone, which has the approximation error as noise."""
-    if (freedom := least_freedom(spectrum)) > _SAFE_FREEDOM:
+def error_of_draws(spectrum: Sketched, found: Prediction) -> Array:
+    """The absolute error at each step. `found` is the prediction that has the approximation error as noise."""
+    A, error, _, freedom = approximation(spectrum.source, spectrum.features)
+    if freedom > _SAFE_FREEDOM:
         return np.zeros(len(found.variance))
-    A = spectrum.approximation_error
     with np.errstate(invalid="ignore"):  # A step may diverge.
-        of_tail = A + found.variance * (A / spectrum.noise_var if A else 0)
-        of_bias = found.bias * _error_of_bias(spectrum, found.bias, freedom) * (_ERROR_IF_ADAPTS if adapts else 1)
-        return _ERROR_OF_TAIL * (of_tail / freedom + (found.variance + A - of_tail) / spectrum.features) + of_bias
+        leaked = found.variance * (A / spectrum.noise_var if A else 0)
+        of_bias = found.bias * _error_of_bias(spectrum, found.bias, freedom)
+        of_variance = _ERROR_OF_VARIANCE * (found.variance - leaked) / spectrum.features
+        return error * (A + leaked) + _ERROR_OF_LEAK * leaked / freedom + of_variance + of_bias
+
+
+def error_of_adapting(spectrum: Sketched, found: Prediction, predict: Callable[[Sketched], Prediction]) -> Array:
+    """The absolute error at each step of a run whose step size is set by each sample's top eigenvalue."""
+    deviation = 1 / math.sqrt(spectrum.features)
+    with suppress(SettingError):
+        higher, lower = (predict(spectrum.scaled(math.exp(sign * deviation))).risk for sign in (1, -1))
+        return _ERROR_IF_ADAPTS * abs((higher + lower) / 2 - found.risk)
+    return np.full(len(found.variance), np.inf)
 
 
 def error_at_cut(spectrum: Sketched, n: int, cut: Cut) -> float:
@@ -116,7 +118,11 @@ def error_of_crossings(spectrum: Sketched, n: int, cut: Cut) -> float:
     is_lone = (m >= 1) & (m <= _LONE) & (lam > 0)
     distance, M = np.log(cut.eigenvalue / lam[is_lone]), float(spectrum.features)
     true, predicted = (scipy.special.ndtr(distance / math.sqrt(share / M + 2 / n)) for share in (2, 1))
-    return _CROSSING_MARGIN * abs(float((true - predicted) @ energy[is_lone]))
+    of_lone = _CROSSING_MARGIN * abs(float((true - predicted) @ energy[is_lone]))
+    # The features' own eigenvalue crosses when it is above the cut by what the rows then take from it.
+    kept = spectrum.all_bands.multiplicity @ (spectrum.all_bands.eigenvalue > cut.eigenvalue)
+    level = cut.eigenvalue / max(1 - kept / n, 1 / n) - float(spectrum.source.tail_trace(M)) / M
+    return max(of_lone, rare_samples.of_threshold(spectrum.source.all_bands, M, level))
 
 
 def is_near_divergence(spectrum: Sketched, found: Prediction, predict: Callable[[Sketched], Prediction]) -> np.ndarray:

@@ -20,9 +20,9 @@ from torchlin.problems.spectrum import Array, Bands
 
 _MAX_RATIO = 0.9  # From here on the series tells nothing. Least squares has the ratio 1/2 at ν = 2, and 1 at ν = 1.
 # The relative errors that were measured against sampling, with a margin.
-_SECOND_ORDER_OF_RIDGE = 0.35  # Times (size·(1 − likeness))², for the term of order 1/n².
-_SECOND_ORDER = 1.2  # The same for a filter with a steeper residual.
-_CUT_TAIL = 4  # For the rare samples that carry least squares' risk, which the least regularisation tames.
+_SECOND_ORDER = 0.15, 0.7  # Times size², for the term of order 1/n². The second counts by the sharpness.
+_IF_STEEP = 1.5  # That term is so many times larger for a filter with a steeper residual than ridge's.
+_CUT_TAIL = 3.2  # For the rare samples that carry least squares' risk, and that the least regularisation tames.
 
 
 class HardEdge(NamedTuple):
@@ -31,6 +31,7 @@ class HardEdge(NamedTuple):
     freedom: Array  # n(1 − γ), which is n − d for least squares with d < n.
     size: Array
     likeness: Array
+    sharpness: Array  # From 0 if the eigenvalues around κ decay geometrically, to 1 if there is a gap at κ.
 
     @classmethod
     def at(cls, bands: Bands, n: float, kappa: Array) -> "HardEdge":
@@ -41,7 +42,8 @@ class HardEdge(NamedTuple):
         slope = np.maximum(1 - gamma, np.finfo(float).eps)
         second, third = ((left * learnt**power) @ share / slope for power in (2, 3))
         likeness = (gamma - second - 3 * third + 4 * second**2) / gamma * fitted / gamma
-        return cls(n * slope, gamma / np.maximum(n * slope * fitted, gamma * 1e-100), np.clip(likeness, 0, 1))
+        size = gamma / np.maximum(n * slope * fitted, TINY)
+        return cls(n * slope, size, np.clip(likeness, 0, 1), abs(1 - 6 * (second - third)))
 
     @property
     def ratio(self) -> Array:
@@ -50,6 +52,7 @@ class HardEdge(NamedTuple):
     def error(self, is_ridge: bool) -> Array:
         """Estimate the relative error that is left in the variance."""
         unlike, ratio = 1 - self.likeness, self.ratio
-        second_order = (_SECOND_ORDER_OF_RIDGE if is_ridge else _SECOND_ORDER) * (self.size * unlike) ** 2
-        cut_tail = _CUT_TAIL * np.sqrt(unlike) * ratio**3 / (1 - ratio)
-        return np.where(ratio < _MAX_RATIO, second_order + cut_tail, 1 / (1 - ratio))
+        second_order = (_SECOND_ORDER[0] + _SECOND_ORDER[1] * self.sharpness) * self.size**2
+        cut_tail = _CUT_TAIL * (self.likeness * ratio) ** 2 / (1 - ratio)
+        error = np.sqrt(unlike) * (second_order * (1 if is_ridge else _IF_STEEP) + cut_tail)
+        return np.where(ratio < _MAX_RATIO, error, 1 / (1 - ratio))

@@ -10,16 +10,17 @@ from torchlin.forms.filters import Tikhonov
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters import rare_samples, rational
+from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.rational import NEGLIGIBLE, Risk
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 
 _CUT_ERROR = 1e-8  # The error of the contour's sum, whose nodes come this close to the threshold.
+_LIKE_RIDGE = 0.25  # Ridge at this share of the threshold keeps most of what the threshold keeps.
 _JUST_ABOVE = -1 + 1e-100j  # Times ρ, this is z = −ρ approached from the upper half plane.
 _SERIES_BELOW = 1e-4  # For smaller |u|, log(1 − u) + u cancels, and its leading term −u²/2 is used.
 _LEAST_THRESHOLD = 1e-200  # Thresholds are raised to this, so that nothing underflows.
 
 # For PCR by threshold.
-_ERROR_OF_SCATTER = 0.5  # The error that is left, as a share of the change that the thresholds' scatter makes.
 _REFINEMENTS = 3  # The bands are refined at most so many times around the eigenvalue that meets the threshold,
 _SAME_LEVEL = 1e-3  # or until that eigenvalue moves by less than this share.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # Gauss–Hermite's rule, for a mean over a standard normal.
@@ -28,16 +29,20 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # Gauss–Hermite's ru
 _WIDTH = 5e-4  # In log μ. The sample's eigenvalues within this of a threshold count as equal.
 _NEGLIGIBLE_BY_COUNT = 1e-9  # Eigenvalues below this share of λ_k are merged into one band.
 _COUNT_SLACK = 1e-7  # The counts k(1 ± this) are sought, which are met at the two ends of a gap in the spectrum.
-# The errors that were measured against sampling, with a margin.
-_ERROR_OF_BIAS, _ERROR_OF_VARIANCE = 2.5, 0.8  # Relative, and over n − k + 1.
-_ERROR_OF_SWAPS = 0.03  # The most by which the chance is off that the components on either side of the cut swap.
 _SECTIONS = 8  # Each round of that search cuts its bracket into so many parts.
 _FEW_COMPONENTS = 100  # For fewer components the bracket is widened by the whole trace.
+
+# The errors that were measured against sampling, with a margin.
+_ERROR_OF_BIAS, _ERROR_OF_VARIANCE = 2.5, 0.8  # Relative, and over the freedom, which is n − k + 1 for k components.
+_ERROR_OF_SCATTER = 0.5  # As a share of the change that the scatter of the thresholds makes.
+_ERROR_OF_SWAPS = 0.1  # The most by which the chance is off that two close eigenvalues change places.
+_REACH_OF_SWAPS = 4  # Over √(n − k + 1), this is the scale of log λ on which they do.
 
 
 def poles_at(rho: Array) -> Poles:
     """Return the poles of the residual that is 1 below the threshold ρ and 0 above it, for each ρ."""
-    return Poles(rho, rho[:, None] * CUT.z, np.tile(CUT.weight, (len(rho), 1)), np.full(len(rho), _CUT_ERROR))
+    weights = np.tile(CUT.weight, (len(rho), 1))
+    return Poles(_LIKE_RIDGE * rho, rho[:, None] * CUT.z, weights, np.full(len(rho), _CUT_ERROR))
 
 
 def _at_thresholds(bands: Bands, n: float, noise_var: float, rho: Array) -> Risk:
@@ -83,6 +88,11 @@ def _bands_around(spectrum: Spectrum, n: int, rho: Array) -> tuple[Bands, float]
     return bands, level
 
 
+def _missing(risk: Risk, freedom: Array | float) -> Array:
+    """Estimate the term of order 1/n, which the prediction of a sharp cut lacks."""
+    return (_ERROR_OF_BIAS * risk.bias + _ERROR_OF_VARIANCE * risk.variance) / freedom
+
+
 def _keeping_all(spectrum: Spectrum, n: int) -> Prediction:
     """PCR that keeps every component is least squares."""
     rational.check_ridge(Tikhonov(0.0), spectrum, n)
@@ -109,7 +119,10 @@ def by_threshold(spectrum: Spectrum, n: int, threshold: float) -> Prediction:
     unscattered = len(_NODES) // 2
     bias_shift = mean.bias - risks.bias[unscattered]
     variance_shift = mean.variance - risks.variance[unscattered]
-    error = _ERROR_OF_SCATTER * abs(bias_shift + variance_shift) + rare_samples.of_threshold(bands, float(n), rho[0])
+    lifted = float(spectrum.tail_trace(float(n))) / n  # The coordinates after the n-th add this to every eigenvalue.
+    edge = HardEdge.at(bands, float(n), bands.kappa(_LIKE_RIDGE * rho, float(n)))
+    error = _ERROR_OF_SCATTER * abs(bias_shift + variance_shift) + _missing(mean, edge.freedom) * (1 - edge.likeness)
+    error += rare_samples.of_threshold(bands, float(n), rho[0] - lifted)
     return mean._replace(fluctuation=mean.fluctuation + error).prediction(floor)
 
 
@@ -154,13 +167,13 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
 
 
 def _with_error(risk: Risk, spectrum: Spectrum, n: int, k: float) -> Risk:
-    """Add the error of the missing term of order 1/n, and of the chance that components k and k + 1 change places."""
+    """Add the error of the missing term of order 1/n, and of the chance that component k changes places with another."""
     freedom = float(n - k + 1)
-    missing = (_ERROR_OF_BIAS * risk.bias + _ERROR_OF_VARIANCE * risk.variance) / freedom
-    (last, following), energies = spectrum.coordinates([k, k + 1])
-    gap = math.log(max(last, TINY) / max(following, TINY))
-    swaps = min(scipy.special.ndtr(-gap * math.sqrt(freedom) / 2), _ERROR_OF_SWAPS) * np.ptp(energies)
-    return risk._replace(fluctuation=risk.fluctuation + missing + swaps)
+    (lam, m, energy), (last, energy_of_last) = spectrum.all_bands, spectrum.coordinates(k)
+    gaps = abs(np.log(np.maximum(lam, TINY)) - math.log(max(last, TINY)))
+    chances = np.minimum(scipy.special.ndtr(-gaps * math.sqrt(freedom) / _REACH_OF_SWAPS), _ERROR_OF_SWAPS)
+    swaps = np.max(chances * abs(energy / m - energy_of_last), where=gaps > 0, initial=0)
+    return risk._replace(fluctuation=risk.fluctuation + _missing(risk, freedom) + swaps)
 
 
 def by_components(spectrum: Spectrum, n: int, components: Array) -> Prediction:

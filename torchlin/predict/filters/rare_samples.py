@@ -11,28 +11,38 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from torchlin.predict.expectation import TINY
 from torchlin.problems.spectrum import Array, Bands
 
 _CLUSTER = 1.5  # Eigenvalues within this factor repel each other in the sample, much as equal ones do.
+_LEAST_RATIO = 1e-100  # Of an eigenvalue to the largest, so that its square can be divided by.
 _SCORES = np.sinh(np.linspace(-5, 2, 36))  # The nodes for a mean over log χ², in standard deviations.
-_ERROR_OF_CHANCE = 0.5  # Over √(n − c), this is the error in a chance of crossing a threshold that is not small.
+# The error in the number of a band's eigenvalues that lie below a threshold within their range:
+_ERROR_OF_CHANCE = 0.3  # this over √(n − c) for a single one,
+_ERROR_OF_COUNT = 0.3  # and up to this for about n, as real matrices have a quarter of one more at each edge.
 
 
-class _Least(NamedTuple):
-    """The sample's least eigenvalue for each band that a sample can resolve. Its law is a gamma distribution."""
+class _Extremes(NamedTuple):
+    """For each band that starts within the first n coordinates, its least and largest eigenvalue in the sample."""
 
-    mean: Array
-    shape: Array
-    energy: Array  # Of one coordinate.
+    least: Array
+    largest: Array
+    shape: Array  # Of their gamma distributions.
+    multiplicity: Array
+    energy: Array  # The bias from leaving out one of them.
 
     @classmethod
-    def of(cls, bands: Bands, n: float) -> "_Least":
+    def of(cls, bands: Bands, n: float) -> "_Extremes":
         lam, m, energy = (column[np.argsort(-bands.eigenvalue)] for column in bands)
         counts = np.append(0, np.cumsum(m))
         above, before = counts[np.searchsorted(-lam, -_CLUSTER * lam)], counts[1:] - 1
-        lam, m, energy, above, before = (each[before < n - 0.5] for each in (lam, m, energy, above, before))
-        lower_edge = (np.sqrt(np.maximum(n - above, 0)) - np.sqrt(np.maximum(before - above, 0))) ** 2 / n
-        return cls(lam * lower_edge, (n - before) / 2, abs(energy) / np.maximum(abs(m), 1))
+        lam, m, energy, above, before = (each[counts[:-1] < n - 0.5] for each in (lam, m, energy, above, before))
+        rows, columns = np.sqrt(np.maximum(n - above, 0)), np.sqrt(np.maximum(before - above, 0))
+        edges = lam * (rows - columns) ** 2 / n, lam * (rows + columns) ** 2 / n
+        freedom, squares = np.maximum(abs(n - before), 1), np.maximum(lam / lam[0], _LEAST_RATIO) ** 2
+        # A sample's eigenvector also holds the share (λ/λⱼ)²/freedom of each larger eigenvalue's energy.
+        borrowed = squares * np.append(0, np.cumsum(abs(energy) / squares)[:-1]) / freedom
+        return cls(*edges, freedom / 2, m, abs(energy) / np.maximum(abs(m), 1) + borrowed)
 
 
 def of_residual(bands: Bands, n: float, residual: Callable[[Array], Array]) -> Array:
@@ -40,7 +50,7 @@ def of_residual(bands: Bands, n: float, residual: Callable[[Array], Array]) -> A
 
     It is the difference between the mean over the whole law and that over two points with the law's variance.
     """
-    mean, shape, energy = _Least.of(bands, n)
+    mean, _, shape, _, energy = _Extremes.of(bands, n)
     deviation = shape[:, None] ** -0.5
     logs = _SCORES * deviation
     weights = np.exp(shape[:, None] * (logs - np.expm1(logs))) * np.hypot(1, _SCORES)
@@ -52,7 +62,9 @@ def of_residual(bands: Bands, n: float, residual: Callable[[Array], Array]) -> A
 
 def of_threshold(bands: Bands, n: float, threshold: float) -> float:
     """Estimate the error in the bias of PCR. A small chance of crossing the threshold is missed altogether."""
-    mean, shape, energy = _Least.of(bands, n)
+    least, largest, shape, m, energy = _Extremes.of(bands, n)
     with np.errstate(divide="ignore", over="ignore"):
-        below = scipy.special.gammainc(shape, shape * threshold / mean)
-    return float(np.minimum(np.minimum(below, 1 - below), _ERROR_OF_CHANCE / np.sqrt(2 * shape)) @ energy)
+        below = scipy.special.gammainc(shape, shape * max(threshold, TINY) / least)
+        above = scipy.special.gammaincc(shape, shape * max(threshold, TINY) / largest)
+    within = np.minimum(_ERROR_OF_CHANCE / np.sqrt(2 * shape) + _ERROR_OF_COUNT * np.sqrt(abs(m) / n), _ERROR_OF_COUNT)
+    return float(np.max(np.minimum(np.minimum(below, above), within) * energy))

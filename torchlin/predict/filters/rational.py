@@ -30,7 +30,7 @@ from torchlin.settings import SettingError
 # The error that the shift leaves, as measured against sampling, with a margin. A shift is relative here.
 _ERROR_OF_VARIANCE = 0.5  # Times the square of the variance's shift.
 _ERROR_OF_BIAS = 1.0  # Times the square of the bias's shift, in the exponent.
-_ERROR_IF_ADAPTS = 1.5  # Times the shift itself, if the step adapts to each sample and so undoes its fluctuation.
+_ERROR_IF_ADAPTS = 2.3  # Times the shift itself, if the step adapts to each sample and so undoes its fluctuation.
 _ROUNDING_MARGIN = 3  # The estimate of the rounding error gives only its order.
 
 LARGE_N = 1e9  # Beyond this freedom, the shift is below 1e-5 of any risk that is above rounding, and is left out.
@@ -166,7 +166,7 @@ def of_poles(
 def _share_like_noise(bands: Bands, kappa: Array, unlearnt: Array, bias: Array) -> Array:
     """Return the share of the bias that comes, as variance does, from coordinates that are hardly learnt."""
     left = kappa[:, None] / (bands.eigenvalue + kappa[:, None])
-    hardly_learnt = left**3 @ bands.energy / np.maximum(left**2 @ bands.energy, TINY)
+    hardly_learnt = left**4 @ bands.energy / np.maximum(left**2 @ bands.energy, TINY)
     return np.clip(1 - unlearnt / np.maximum(bias, UNDERFLOW), 0, 1) * hardly_learnt
 
 

@@ -59,7 +59,7 @@ class _ByPoles(Scheme[F]):
         start = kappa.on_real_axis(bands, n, poles.start)
         edge = HardEdge.at(bands, n, start)
         growth = (edge.ratio / (1 - edge.ratio))[:, None]
-        bias = residual**2 + np.transpose(leaks) * (1 + growth * start[:, None] / (lam + start[:, None]))
+        bias = residual**2 + np.transpose(leaks) * (1 + growth * (start[:, None] / (lam + start[:, None])) ** 2)
         variance = quadratic_form(poles.c, amplification)[:, None] * (1 + growth)
         in_doubt = np.broadcast_to(~(edge.error(is_ridge=cls is OfRidge) <= ACCURACY), len(forms))
         return Coefficients(np.hstack([bias, variance]), in_doubt)
