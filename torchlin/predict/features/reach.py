@@ -26,6 +26,7 @@ _ERROR_OF_LEAK = 0.35  # Over N, for the variance that the approximation error c
 _ERROR_OF_VARIANCE = 0.7  # Over M, for that of the noise.
 _ERROR_OF_BIAS = 1.0  # A bias that falls like time⁻ˢ is off by about this times s(s + 1)/N.
 _ERROR_IF_ADAPTS = 2  # Times what the scatter of the top eigenvalue adds, which a step that adapts to it undoes.
+_ERROR_OF_TOP = 3  # Over M, for the mean of that eigenvalue.
 _SAFE_FREEDOM = 10**6  # From this N on, no risk above rounding has an error worth stating.
 _DEVIATIONS = 3  # A large step is tried on eigenvalues that are so many standard deviations of the top one too large,
 _MAX_RISE = 2  # and must not have over so many times the risk there.
@@ -88,7 +89,8 @@ def error_of_adapting(spectrum: Sketched, found: Prediction, predict: Callable[[
     deviation = 1 / math.sqrt(spectrum.features)
     with suppress(SettingError):
         higher, lower = (predict(spectrum.scaled(math.exp(sign * deviation))).risk for sign in (1, -1))
-        return _ERROR_IF_ADAPTS * abs((higher + lower) / 2 - found.risk)
+        of_mean = _ERROR_OF_TOP * deviation * abs(higher - lower) / 2
+        return _ERROR_IF_ADAPTS * abs((higher + lower) / 2 - found.risk) + of_mean
     return np.full(len(found.variance), np.inf)
 
 

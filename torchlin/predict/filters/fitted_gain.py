@@ -13,7 +13,7 @@ import scipy
 from torchlin.forms.contours import Complex, Poles
 from torchlin.forms.filters import GivenGain, undefined_gain
 from torchlin.predict.expectation import TINY, Prediction
-from torchlin.predict.filters import rational
+from torchlin.predict.filters import hard_edge, rational
 from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.settings import SettingError
 
@@ -131,7 +131,7 @@ def poles_of(form: GivenGain, top: float) -> Poles:
 
 def predict(form: GivenGain, spectrum: Spectrum, n: int) -> Prediction:
     poles = poles_of(form, top=2 * rational.gram_estimate(spectrum, n))  # The 2 leaves room for fluctuation.
-    bands = spectrum.bands().coarse(rational.NEGLIGIBLE * poles.start[0])
+    bands = hard_edge.coarse(spectrum.bands(), spectrum.d, rational.NEGLIGIBLE * poles.start[0])
 
     def residual(mu: Array) -> Array:
         return 1 - mu * _gain(form, mu)

@@ -16,13 +16,28 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.predict.expectation import TINY
-from torchlin.problems.spectrum import Array, Bands
+from torchlin.problems.spectrum import UNDERFLOW, Array, Bands
 
+_MAX_RECOUNT = 1e-3  # A count that is further off is of bands that stand for other sums than the count.
 _MAX_RATIO = 0.9  # From here on the series tells nothing. Least squares has the ratio 1/2 at ν = 2, and 1 at ν = 1.
 # The relative errors that were measured against sampling, with a margin.
 _SECOND_ORDER = 0.15, 0.7  # Times size², for the term of order 1/n². The second counts by the sharpness.
 _IF_STEEP = 1.5  # That term is so many times larger for a filter with a steeper residual than ridge's.
 _CUT_TAIL = 3.2  # For the rare samples that carry least squares' risk, and that the least regularisation tames.
+
+
+def coarse(bands: Bands, d: float, negligible: float) -> Bands:
+    """Merge the bands of all d coordinates as `Bands.coarse` does, but keep the count of those that are not negligible.
+
+    A quadrature or a merger may miscount by a millionth, which near n = d is more than n − d.
+    """
+    merged = bands.coarse(negligible)
+    counted, kept = (each.eigenvalue > max(negligible, UNDERFLOW) for each in (bands, merged))
+    if d < np.inf and kept.any():
+        count = bands.multiplicity[counted].sum() * (float(d) / bands.multiplicity.sum())
+        if abs((factor := count / merged.multiplicity[kept].sum()) - 1) < _MAX_RECOUNT:
+            merged.multiplicity[kept] *= factor
+    return merged
 
 
 class HardEdge(NamedTuple):

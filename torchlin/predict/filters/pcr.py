@@ -10,9 +10,10 @@ from torchlin.forms.filters import Tikhonov
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters import rare_samples, rational
-from torchlin.predict.filters.hard_edge import HardEdge
+from torchlin.predict.filters.hard_edge import HardEdge, coarse
 from torchlin.predict.filters.rational import NEGLIGIBLE, Risk
 from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.settings import SettingError
 
 _CUT_ERROR = 1e-8  # The error of the contour's sum, whose nodes come this close to the threshold.
 _LIKE_RIDGE = 0.25  # Ridge at this share of the threshold keeps most of what the threshold keeps.
@@ -28,7 +29,9 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # Gauss–Hermite's ru
 # For PCR by components.
 _WIDTH = 5e-4  # In log μ. The sample's eigenvalues within this of a threshold count as equal.
 _NEGLIGIBLE_BY_COUNT = 1e-9  # Eigenvalues below this share of λ_k are merged into one band.
-_COUNT_SLACK = 1e-7  # The counts k(1 ± this) are sought, which are met at the two ends of a gap in the spectrum.
+_COUNT_SLACK = 1e-7  # Times min(k, n − k). Counts so far from k are sought, which are met at the two ends of a gap.
+_COUNT_ROUNDING = 1e-13  # The relative error of a count.
+_LEAST_LEFT_OUT = 1e-7  # A share of n. With k nearer to n than this, that error blurs the cut.
 _SECTIONS = 8  # Each round of that search cuts its bracket into so many parts.
 _FEW_COMPONENTS = 100  # For fewer components the bracket is widened by the whole trace.
 
@@ -78,13 +81,13 @@ def _bands_around(spectrum: Spectrum, n: int, rho: Array) -> tuple[Bands, float]
 
     The level is the eigenvalue of Σ that gives the sample an eigenvalue at the one threshold in `rho`.
     """
-    bands, level = spectrum.bands().coarse(NEGLIGIBLE * rho[0]), math.inf
+    bands, level = coarse(spectrum.bands(), spectrum.d, NEGLIGIBLE * rho[0]), math.inf
     for _ in range(_REFINEMENTS):
         found = -_kappa(bands, float(n), rho)[0].real
         if not found > 0 or abs(found / level - 1) < _SAME_LEVEL:
             break
         level = found
-        bands = spectrum.bands_near(level).coarse(NEGLIGIBLE * min(level, rho[0]))
+        bands = coarse(spectrum.bands_near(level), spectrum.d, NEGLIGIBLE * min(level, rho[0]))
     return bands, level
 
 
@@ -128,7 +131,7 @@ def by_threshold(spectrum: Spectrum, n: int, threshold: float) -> Prediction:
 
 def _bracket(spectrum: Spectrum, n: int, k: float, eigenvalue: float) -> tuple[float, float]:
     """Return generous limits on the logarithm of the sample's k-th eigenvalue, given λ_k."""
-    shrinkage = max((1 - (k / n) ** 0.5) ** 2, 1e-9)  # Marchenko and Pastur's lower edge, kept above 0 at k = n.
+    shrinkage = (max(n - k, 1) / (2 * n)) ** 2  # This is just below Marchenko and Pastur's lower edge.
     low = eigenvalue * shrinkage / 100
     high = 4 * (eigenvalue + spectrum.tail_trace(k) / n)
     if k < _FEW_COMPONENTS:
@@ -138,7 +141,8 @@ def _bracket(spectrum: Spectrum, n: int, k: float, eigenvalue: float) -> tuple[f
 
 def _range_of_count(bands: Bands, n: float, k: float, bracket: tuple[float, float]) -> tuple[float, float]:
     """Return the least and the largest log ρ within the bracket that have k of the sample's eigenvalues above ρ."""
-    wanted = k * np.array([1 + _COUNT_SLACK, 1 - _COUNT_SLACK])  # The two searches run side by side.
+    slack = max(_COUNT_SLACK * min(k, n - k), _COUNT_ROUNDING * k)
+    wanted = np.array([k + slack, k - slack])  # The two searches run side by side.
     low, high = np.full(2, bracket[0]), np.full(2, bracket[1])
     while (high - low).max() > _WIDTH / 4:
         points = np.linspace(low, high, _SECTIONS + 1)
@@ -154,8 +158,10 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
     If the sample's spectrum has a gap after its k-th eigenvalue, the threshold is in the middle of that gap.
     Otherwise the risk is interpolated, linearly in the count, between two thresholds close on either side.
     """
+    if n - k < _LEAST_LEFT_OUT * n:
+        raise SettingError("algo.components is so near n that float64 can't find the cut. Keep fewer, or all.")
     eigenvalue = max(float(spectrum.eigenvalue(k)), _LEAST_THRESHOLD)
-    bands = spectrum.bands_near(eigenvalue).coarse(_NEGLIGIBLE_BY_COUNT * eigenvalue)
+    bands = coarse(spectrum.bands_near(eigenvalue), spectrum.d, _NEGLIGIBLE_BY_COUNT * eigenvalue * (1 - k / n) ** 2)
     low, high = _range_of_count(bands, float(n), k, _bracket(spectrum, n, k, eigenvalue))
     middle = (low + high) / 2
     if high - low > 2 * _WIDTH:
@@ -167,7 +173,7 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
 
 
 def _with_error(risk: Risk, spectrum: Spectrum, n: int, k: float) -> Risk:
-    """Add the error of the missing term of order 1/n, and of the chance that component k changes places with another."""
+    """Add the error of the missing term of order 1/n, and of the chance that component k swaps with another."""
     freedom = float(n - k + 1)
     (lam, m, energy), (last, energy_of_last) = spectrum.all_bands, spectrum.coordinates(k)
     gaps = abs(np.log(np.maximum(lam, TINY)) - math.log(max(last, TINY)))

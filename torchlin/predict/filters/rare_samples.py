@@ -12,10 +12,12 @@ import numpy as np
 import scipy
 
 from torchlin.predict.expectation import TINY
+from torchlin.predict.filters import kappa as kappas
 from torchlin.problems.spectrum import Array, Bands
 
 _CLUSTER = 1.5  # Eigenvalues within this factor repel each other in the sample, much as equal ones do.
 _LEAST_RATIO = 1e-100  # Of an eigenvalue to the largest, so that its square can be divided by.
+_LOGITS = np.linspace(-30, 30, 240)  # The nodes for an integral, which crowd toward both its ends.
 _SCORES = np.sinh(np.linspace(-5, 2, 36))  # The nodes for a mean over log χ², in standard deviations.
 # The error in the number of a band's eigenvalues that lie below a threshold within their range:
 _ERROR_OF_CHANCE = 0.3  # this over √(n − c) for a single one,
@@ -68,3 +70,17 @@ def of_threshold(bands: Bands, n: float, threshold: float) -> float:
         above = scipy.special.gammaincc(shape, shape * max(threshold, TINY) / largest)
     within = np.minimum(_ERROR_OF_CHANCE / np.sqrt(2 * shape) + _ERROR_OF_COUNT * np.sqrt(abs(m) / n), _ERROR_OF_COUNT)
     return float(np.max(np.minimum(np.minimum(below, above), within) * energy))
+
+
+def chance_below(bands: Bands, n: float, level: float) -> float:
+    """Estimate the chance that the sample has an eigenvalue at a level below the lower edge of its spectrum.
+
+    There z(κ) = −level has a second root, and the chance is about exp(−n/2·∫ (−level − z(κ))/κ² dκ) between the two.
+    The second root lies between the first and 0 if d > n, and between the first and −λ_d otherwise.
+    """
+    (first,) = kappas.on_real_axis(bands, n, np.array([-level]))
+    end = 0.0 if first > 0 else -float(bands.eigenvalue.min())
+    kappa = first * scipy.special.expit(-_LOGITS) + end * scipy.special.expit(_LOGITS)
+    excess = np.maximum(-level - bands.penalty_of(kappa, n)[0], 0)
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        return float(np.nan_to_num(np.exp(-n / 2 * abs(np.trapezoid(excess / kappa, np.log(abs(kappa)))))))

@@ -20,7 +20,7 @@ from torchlin.caveats import Caveat, Kind
 from torchlin.forms.contours import Complex, Poles
 from torchlin.forms.filters import SHORT, Descent, Flow, RationalFilter, Tikhonov
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Prediction, beyond_accuracy
-from torchlin.predict.filters import finite_size, rare_samples
+from torchlin.predict.filters import finite_size, hard_edge, rare_samples
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
@@ -31,6 +31,7 @@ from torchlin.settings import SettingError
 _ERROR_OF_VARIANCE = 0.5  # Times the square of the variance's shift.
 _ERROR_OF_BIAS = 1.0  # Times the square of the bias's shift, in the exponent.
 _ERROR_IF_ADAPTS = 2.3  # Times the shift itself, if the step adapts to each sample and so undoes its fluctuation.
+_ERROR_AT_POLE = 50  # Times the chance that a sample has an eigenvalue at the pole of a negative penalty.
 _ROUNDING_MARGIN = 3  # The estimate of the rounding error gives only its order.
 
 LARGE_N = 1e9  # Beyond this freedom, the shift is below 1e-5 of any risk that is above rounding, and is left out.
@@ -53,6 +54,10 @@ NEAR_D = Caveat(
     Kind.APPROXIMATION,
     "About as many directions are fitted as there are rows, so rare samples weigh on the expected risk. Regularise "
     "more, or change n.",
+)
+NEAR_POLE = Caveat(
+    Kind.APPROXIMATION,
+    "Some samples have an eigenvalue so near minus the penalty that their risk is huge. Keep the penalty nearer 0.",
 )
 FLUCTUATES = Caveat(
     Kind.APPROXIMATION,
@@ -145,12 +150,12 @@ def of_poles(
         residual = np.where(abs(corrected - residual) < _NEAR_TRUE_RESIDUAL, corrected, residual)
         error = error * np.minimum(_ERROR_PER_CHANGE * (start_kappa / poles.start - 1), 1)
     unlearnt = residual**2 @ energy  # A sum of squares: as a quadratic form in B it cancels, and goes negative.
-    amplification = gamma / (1 - gamma)
+    amplification = gamma / np.where(gamma == 1, _EPSILON, 1 - gamma)
     leak = B * amplification  # What is not learnt acts as noise.
     bias = unlearnt + quadratic_form(poles.c, leak)
     variance = quadratic_form(poles.c, amplification)  # For a unit of noise.
     rounding = _rounding(bands, poles.c, kappa, leak, error)
-    rounding += _EPSILON * n / edge.freedom * noise_var * quadratic_form(abs(poles.c), abs(amplification))
+    rounding += _EPSILON * quadratic_form(abs(poles.c), (noise_var + abs(B)) * abs(amplification) ** 2)  # Of 1 − γ.
 
     of_bias, of_variance = np.zeros((2, len(bias)))  # The terms of order 1/n, relative to the equivalent.
     if not is_smooth:
@@ -234,7 +239,7 @@ def _over_time(form: RationalFilter, spectrum: Spectrum, bands: Bands, n: int, t
         if not len(rows):
             continue
         poles = form.poles(t[rows])
-        coarse = bands.coarse(NEGLIGIBLE * poles.start.min())
+        coarse = hard_edge.coarse(bands, spectrum.d, NEGLIGIBLE * poles.start.min())
         found = of_poles(coarse, float(n), spectrum.noise_var, poles)
         found = found.with_rare_samples(coarse, n, partial(form.residual, t=t[rows, None]))
         for column, values in zip(risk, found, strict=True):
@@ -263,7 +268,12 @@ def predict_ridge(form: Tikhonov, spectrum: Spectrum, n: int, t: Array, adapts: 
     is_near_lower_edge = form.penalty < 0 and spectrum.d < n  # The smallest eigenvalues then matter most.
     bands = spectrum.bands_near(0) if is_near_lower_edge else spectrum.bands()
     # Ridge's one pole leaves nothing to cancel, so even a tiny risk keeps its digits.
-    return _over_time(form, spectrum, bands, n, t).prediction(UNDERFLOW * spectrum.signal, adapts)
+    found = _over_time(form, spectrum, bands, n, t).prediction(UNDERFLOW * spectrum.signal, adapts)
+    if form.penalty < 0:
+        bands = hard_edge.coarse(bands, spectrum.d, 0)
+        error = _ERROR_AT_POLE * rare_samples.chance_below(bands, float(n), -form.penalty)
+        found.doubts.update(beyond_accuracy({NEAR_POLE: np.where(t > 0, error, 0)}))
+    return found
 
 
 def predict_gd(form: Descent, spectrum: Spectrum, n: int, t: Array, adapts: bool = False) -> Prediction:

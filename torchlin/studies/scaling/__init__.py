@@ -79,7 +79,7 @@ class Scaling(AlgorithmStudy):
         return units
 
     def traces(self, unit: str, rows: Sequence[ScalingRow]) -> Iterator[Trace]:
-        for best in (row for row in rows if row.best):
+        for best in (row for row in rows if row.best and row.is_given):
             yield Trace(best.algo, "best_risk_by_compute", [best.compute], [best.risk], is_geometric=True)
             yield Trace(best.algo, "best_features_by_compute", [best.compute], [best.features], is_geometric=True)
 

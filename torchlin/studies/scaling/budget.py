@@ -35,9 +35,19 @@ class ScalingRow(SettingRow):
     is_search: bool  # Otherwise it is another budget's best size.
     at_end: bool = False  # Whether the best size is next to one that can't be run, or has no neighbour on one side.
 
+    @property
+    def is_given(self) -> bool:
+        """Whether it has a risk. Without one, it isn't known to be the best size either."""
+        return not math.isnan(self.risk)
+
+    def columns(self) -> dict[str, Any]:
+        unknown = dict.fromkeys(("features", "n"), math.nan) if self.best and not self.is_given else {}
+        return super().columns() | unknown
+
 
 def _risk(row: ScalingRow | None) -> float:
-    return row.tuning_risk if row and not math.isnan(row.tuning_risk + row.risk) else math.inf
+    """A withheld risk still guides the search, which would otherwise take the best of the rest for the best of all."""
+    return row.tuning_risk if row and row.status in ("finished", "withheld") else math.inf
 
 
 @dataclass(frozen=True)
@@ -174,6 +184,8 @@ class Allocation:
     def at_other_budgets(self, budgets: Sequence[int], search: Sequence[ScalingRow]) -> list[ScalingRow]:
         """One budget's best size and epochs, tuned anew at smaller and larger budgets."""
         best, rows = best_of(search), []
+        if not best.is_given:
+            return []
         far = _FAR_IF_PREDICTED if self._is_predicted else _FAR_IF_SAMPLED
         largest = budgets[-1] * (far ** (1 / _STRIDES) if self._is_predicted else 1)
         for stride in (stride for stride in range(-_STRIDES, _STRIDES + 1) if stride):

@@ -34,17 +34,17 @@ class _Fit(NamedTuple):
 
 
 class _Law(NamedTuple):
-    """One algorithm's best rows by budget, and the exponents fitted to those whose risk is not rounding error."""
+    """One algorithm's best rows by budget, and the exponents fitted to those that have a risk above 0."""
 
     algo: str
     best: Sequence[ScalingRow]
-    used: int
+    used: Sequence[ScalingRow]
     risk: _Fit
     features: _Fit
 
 
 def _law(best: Sequence[ScalingRow]) -> _Law:
-    used = [row for row in best if not row.lost_in_rounding and row.risk > 0]
+    used = [row for row in best if row.risk > 0]
     compute = [row.compute for row in used]
 
     def fit(values: Sequence[float], by_trial: Sequence[Sequence[float]], least: float, error: float) -> _Fit:
@@ -58,18 +58,17 @@ def _law(best: Sequence[ScalingRow]) -> _Law:
     if len(used) > 1:  # The scatter of a few sizes says too little of their error.
         spread = float(np.std(np.log(np.array(compute, dtype=float)))) * math.sqrt(len(used))
         features = features._replace(se=float(np.fmax(features.se, error / spread)))
-    return _Law(best[0].algo, best, len(used), risk, features)
+    return _Law(best[0].algo, best, used, risk, features)
 
 
 def _warnings(law: _Law) -> Iterator[str]:
     for row in law.best:
         where = f"{row.algo} at compute={brief(row.compute)}"
         yield from (f"{where}: {text}" for text in warnings_of([row], with_place=False))
-        if row.at_end:
+        if row.at_end and row.is_given:
             yield f"{where}: the best size, features={brief(row.features)}, is at an end of those that can be run."
-    if law.used < len(law.best):
-        lost = len(law.best) - law.used
-        yield f"{law.algo}: {lost} of its risks are missing or may be rounding error, and aren't fitted."
+    if left_out := [brief(row.compute) for row in law.best if not row.risk > 0]:
+        yield f"{law.algo}: no exponent is fitted through compute={', '.join(left_out)}, for want of a risk."
     for what, fit in ("the risk", law.risk), ("the best size", law.features):
         if fit.drifts:
             yield (
@@ -80,7 +79,8 @@ def _warnings(law: _Law) -> Iterator[str]:
 
 def _answer(laws: Sequence[_Law]) -> str:
     def of_law(law: _Law) -> str:
-        last = law.best[-1]
+        if not (last := next((row for row in reversed(law.best) if row.is_given), None)):
+            return f"For {readable(law.algo)}, no budget has a risk that can be given."
         size = f"At compute {brief(last.compute)}, the best M for {readable(law.algo)} is {brief(last.features)}"
         if math.isnan(law.risk.exponent):
             return f"{size}, with the excess risk {last.risk_text}."
@@ -95,7 +95,11 @@ def _answer(laws: Sequence[_Law]) -> str:
         )
 
     last = [law.best[-1] for law in laws]
-    winner = who_won(last, f"At compute {brief(last[0].compute)}") if len(laws) > 1 else ""
+    winner = (
+        who_won(last, f"At compute {brief(last[0].compute)}")
+        if len(laws) > 1 and all(row.is_given for row in last)
+        else ""
+    )
     return " ".join([*map(of_law, laws), winner]).strip()
 
 
@@ -110,8 +114,9 @@ def _exponents_table(laws: Sequence[_Law], words: Words) -> list[list[str]]:
 def _sizes_table(laws: Sequence[_Law], words: Words) -> list[list[str]]:
     table = [["algorithm", "compute", "best M", "n", "tuned setting", "excess risk", "at an edge"]]
     for row in (row for law in laws for row in law.best):
-        counts = [brief(count) for count in (row.compute, row.features, row.n)]
-        table.append([words.algo(row.algo), *counts, words.setting(row), row.risk_text, row.edge or ""])
+        found = [brief(row.features), brief(row.n), words.setting(row)] if row.is_given else ["–"] * 3
+        edge = row.edge if row.edge and row.is_given else ""
+        table.append([words.algo(row.algo), brief(row.compute), *found, row.risk_text, edge])
     return without_empty_columns(table)
 
 
@@ -134,7 +139,7 @@ def _by_size(law: _Law, rows: Sequence[ScalingRow]) -> Panel:
 
 def _frontier(law: _Law, rows: Sequence[ScalingRow], first_colour: int) -> Panel:
     series = []
-    for colour, best in enumerate(law.best, first_colour):
+    for colour, best in enumerate((row for row in law.best if row.is_given), first_colour):
         same = [row for row in rows if not row.is_search and (row.features, row.epochs) == (best.features, best.epochs)]
         series.append(_curve(f"M = {brief(best.features)} for {readable(law.algo)}", [best, *same], "compute", colour))
     series.append(_curve("frontier: the best M at each budget", law.best, "compute", _BLACK, "--"))
@@ -153,7 +158,7 @@ def _summary(laws: Sequence[_Law]) -> dict[str, Any]:
         for law in laws
     }
     last = (law.best[-1] for law in laws)
-    best = {row.algo: row.summary | {"compute": row.compute, "features": row.features} for row in last}
+    best = {row.algo: row.summary | {key: row.columns()[key] for key in ("compute", "features", "n")} for row in last}
     return {"scaling": fits, "best": best}
 
 
