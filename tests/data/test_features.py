@@ -106,7 +106,7 @@ def test_least_squares_has_its_closed_form_and_is_refused_at_n_equal_to_m():
             torchlin.run("ols", PowerLaw(d="inf"), n=M, features=M, method="predict")
 
 
-@pytest.mark.filterwarnings("ignore:The prediction may be off")  # At PCR's first steps.
+@pytest.mark.filterwarnings("ignore:The predicted risk may be off")  # At PCR's first steps.
 @pytest.mark.parametrize("algo", [GD(), Ridge(), SGD(), TailSGD(momentum=0.5, lr="0.1/trace"), PCR(components=300)])
 @pytest.mark.parametrize(
     "problem", [PowerLaw(d="inf", a=1.4, r=1, noise_var=0), Table([1, 0.9, 1e-4], [1e-3, 1, 1], [40, 1, 1])]
@@ -120,21 +120,41 @@ def test_very_many_features_are_as_good_as_x(algo, problem):
     ("algo", "problem", "features", "message"),
     [
         (Ridge(penalty=1e-30), Exponential(noise_var=0), 64, "which random features"),
-        (Ridge(), Exponential(), 64, "approximation error may be up to"),
         (TailSGD(average_last=0, lr=1e-3), Isotropic(d=128, noise_var=0), 256, "which random features"),
         (GD(lr=1.6, steps=200), Table(1, 1), 100, "which random features"),
         (PCR(threshold=0.2), PowerLaw(d=20, noise_var=0), 128, "which random features"),
         (PCR(threshold=0.97), Table([1, 0.94], 1), 10**9, "close eigenvalues"),
     ],
 )
-def test_it_warns_beyond_its_reach(algo, problem, features, message):
-    with pytest.warns(UserWarning) as caught:
-        torchlin.run(algo, problem, n=10**5, features=features, method="predict")
-    assert any(message in str(each.message) for each in caught)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_beyond_its_reach_the_risk_is_withheld(algo, problem, features, message):
+    try:
+        summary = torchlin.run(algo, problem, n=10**5, features=features, method="predict").summary
+        assert summary["risk"]["final"] is None
+        said = " ".join(summary["warnings"])
+    except SettingError as refusal:
+        said = str(refusal)
+    assert "No risk is given" in said and message in said
 
 
-def test_a_sampled_approximation_error_warns_of_rounding():
-    with pytest.warns(UserWarning, match="approximation error below"):
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("problem", "M", "error"),
+    [(PowerLaw(d=40), 8, 0.03), (Exponential(d=24), 10, 0.1), (Exponential(a=6, r=1, d=24), 10, None)],
+)
+def test_the_approximation_error_is_right_or_withheld(problem, M, error):
+    """Without its term of order 1/M, the first would be a tenth too low."""
+    lam, energy = problem.at(100).coordinates(np.arange(1, problem.d + 1))
+    sketches = np.random.default_rng(0).standard_normal((4000, problem.d, M)) * np.sqrt(lam)[:, None]
+    truth = np.mean((np.linalg.qr(sketches, mode="complete").Q[..., M:] ** 2).sum(2) @ energy)
+    found = last(Ridge(penalty=100), problem, n=1000, features=M, method="predict")
+    said = [text for text in found["warnings"] if "approximation error" in text]
+    assert found["problem"]["approximation_error"] == (approx(truth, rel=error) if error else None)
+    assert bool(said) == (error != 0.03)
+
+
+def test_a_sampled_approximation_error_that_is_rounding_is_withheld():
+    with pytest.warns(UserWarning, match="No approximation error is given"):
         torchlin.run(GD(steps=1), Exponential(), n=4, features=150, trials=1)
 
 

@@ -1,5 +1,6 @@
 """The three methods against each other, with every key of an algorithm drawn at random."""
 
+import re
 import warnings
 from dataclasses import fields
 
@@ -14,7 +15,7 @@ from torchlin.algorithms import GD, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge
 from torchlin.problems import Exponential, Polylog, PowerLaw, Spike, Table
 
 N = 128
-ERROR = 0.04  # Beyond this, a prediction must warn.
+ERROR = 0.04  # Beyond this, a prediction must state its error.
 
 
 def pick(rng, *options):
@@ -54,6 +55,7 @@ def keys_of_epochs(rng, epochs):
         # `exact` refuses these two. test_linear_updates.py draws them against a step-by-step recursion.
         "weight_decay": 0,
         "ema": None,
+        "breaks": (),
     }
 
 
@@ -80,7 +82,7 @@ def problem_of(rng):
 
 
 def gaps(kind, seed):
-    """How far `train` and `predict` are from `exact`, as shares of what is allowed. A doubted prediction has NaN."""
+    """How far `train` and `predict` are from `exact`, as shares of what is allowed. A refusal has NaN."""
     rng = np.random.default_rng(seed)
     keys, problem = KEYS[kind](rng), problem_of(rng)
     assert set(keys) == {field.name for field in fields(kind)}
@@ -90,11 +92,17 @@ def gaps(kind, seed):
             warnings.simplefilter("ignore", UserWarning)
             return torchlin.run(kind(**keys), problem, n=N, method=method, trials=trials, seed=seed)
 
-    exact, predicted = run("exact").curves.set_index("step"), run("predict")
-    wanted = exact.loc[predicted.curves["step"]]
-    allowed = ERROR * wanted["excess_risk"] + 3.5 * wanted["excess_risk_se"]
-    gap = abs(predicted.curves["excess_risk"].to_numpy() - wanted["excess_risk"]) / allowed
-    of_predict = np.nan if predicted.summary["warnings"] else gap.max()
+    exact = run("exact").curves.set_index("step")
+    try:
+        predicted = run("predict")
+    except SettingError as refusal:
+        assert "No risk is given" in str(refusal)
+        of_predict = np.nan
+    else:
+        wanted = exact.loc[predicted.curves["step"]]
+        stated = [int(percent) / 100 for percent in re.findall(r"up to (\d+)%", str(predicted.summary["warnings"]))]
+        allowed = max([ERROR, *stated]) * wanted["excess_risk"] + 3.5 * wanted["excess_risk_se"]
+        of_predict = (abs(predicted.curves["excess_risk"].to_numpy() - wanted["excess_risk"]) / allowed).max()
 
     # Without noise, training has the very risk that `exact` gives on the same samples.
     lam, m, energy = problem.at(N).bands()
@@ -111,7 +119,7 @@ def gaps(kind, seed):
 def test_the_methods_agree(kind):
     of_train, of_predict = np.transpose([gaps(kind, seed) for seed in range(DRAWS.get(kind, 3))])
     assert of_train.max() < 1
-    assert np.isnan(of_predict).mean() < 0.5 and np.nanmax(of_predict) < 1
+    assert np.isnan(of_predict).mean() < 0.4 and np.nanmax(of_predict) < 1
 
 
 @pytest.mark.parametrize("order", ["fixed", "reshuffle", "replacement"])
@@ -138,7 +146,7 @@ def test_the_average_is_over_the_iterates_after_each_step(order, epochs, average
 )
 def test_a_whole_number_gives_what_its_float_gives(problem, method):
     def results(x):
-        algos = GD(lr=0.2, steps=3), Ridge(penalty=x(10)), GradientFlow(time=x(2)), PCR(threshold=x(2))
+        algos = GD(lr=0.2, steps=3), Ridge(penalty=x(10)), GradientFlow(time=x(2)), PCR(threshold=x(20))
         algos += SpectralFilter(gain=iterated, penalty=x(1)), TailSGD(lr=x(1), batch_size=8, average_last=x(1))
         keys = {"n": 40, "method": method, "trials": 2, "bounds": {"c1": x(2), "c2": x(2)}}
         return [torchlin.run(algo, problem(x), **keys).curves for algo in algos]

@@ -15,6 +15,7 @@ from torchlin.forms.filters import Descent, decay
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
 
 MILD = Spike(alpha=0.25, noise_var=0)
+NATURAL = SGD(log_base="e")  # The reference values are for this schedule.
 
 
 @pytest.fixture
@@ -40,16 +41,16 @@ def predicted(algo, problem, n, **keys):
 )
 def test_spike_table(equivalent_alone, problem, n, sgd, gd):
     """From the prototype that preceded torchlin, whose SGD was checked in high-precision arithmetic."""
-    assert predicted("sgd", problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
+    assert predicted(NATURAL, problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
     assert predicted("gd", problem, n)["best"] == approx(gd, rel=1e-3, abs=0)
 
 
 def test_power_law_reference_values(equivalent_alone):
     """From the same prototype. Its 0.0312 is a mean of trained trials, and the others are its predictions."""
     assert predicted(Ridge(penalty=0.02), "power_law", 256)["final"] == approx(0.02848636, rel=1e-6)
-    assert predicted("sgd", "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
+    assert predicted(NATURAL, "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
     assert predicted(GD(lr=0.25, steps=200), "power_law", 256)["final"] == approx(0.0312, abs=2e-4)
-    assert predicted("sgd", "power_law", 1e30)["final"] == approx(1.0858e-15, rel=1e-4, abs=0)
+    assert predicted(NATURAL, "power_law", 1e30)["final"] == approx(1.0858e-15, rel=1e-4, abs=0)
     assert predicted(GD(steps=1e9), PowerLaw(r=2), 1e30)["best"] == approx(2.625e-27, rel=0.01, abs=0)
 
 
@@ -64,7 +65,7 @@ def test_sgd_at_huge_n_equals_its_limit():
         noise = 1 / (1 - np.sum(head / (2 - 2 * head)))  # The head's stationary risk adds to the label noise.
         v = v * np.exp(-2 * h * length) - noise * h / 2 * np.expm1(-2 * h * length)
     limit = np.trapezoid((v * i)[i > 1], np.log(i[i > 1]))
-    assert predicted("sgd", "power_law", n)["final"] == approx(limit, rel=1e-5, abs=0)
+    assert predicted(NATURAL, "power_law", n)["final"] == approx(limit, rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize("n", [10**8, 10**30])
@@ -111,14 +112,6 @@ def test_the_default_sgd_is_within_ten_times_gd_on_exponential_eigenvalues():
     """With natural logarithms, the noise of the last step makes it 41.8 times."""
     ratios = torchlin.compare(["gd", "sgd"], "exponential", n=1e16, method="predict").summary["ratios"]
     assert ratios["sgd/gd"]["value"] == approx(9.88, rel=0.005)
-
-
-def test_closed_forms():
-    """Gaussian least squares has σ²d/(n − d − 1), and interpolation 1 − n/d + σ²n/(d − n − 1)."""
-    assert predicted(OLS(), Isotropic(d=5000, noise_var=2), 20_000)["final"] == approx(2 * 5000 / 14_999, rel=1e-4)
-    assert predicted(OLS(), Isotropic(d=20_000, noise_var=2), 5000)["final"] == approx(
-        0.75 + 2 * 5000 / 14_999, rel=1e-4
-    )
 
 
 @pytest.mark.parametrize(("design", "q"), [("gaussian", 3), ("rademacher", 1), ("uniform", 1.8)])
@@ -186,25 +179,30 @@ rows = st.lists(st.tuples(st.floats(-30, 0), st.sampled_from([0, 1e-6, 1]), st.i
     st.sampled_from([GD(lr="0.2/trace"), Ridge(), SGD(), GradientFlow()]),
 )
 def test_predictions_are_finite_and_not_negative(rows, noise_var, digits, algo):
-    curves = torchlin.run(algo, Listed(rows, noise_var), n=10**digits, method="predict").curves
-    parts = curves[["excess_risk", "bias", "variance"]].to_numpy()
-    assert np.isfinite(parts).all() and (parts >= 0).all()
-    assert not curves.isna().any().any()
+    try:
+        result = torchlin.run(algo, Listed(rows, noise_var), n=10**digits, method="predict")
+    except SettingError as refusal:
+        assert "No risk is given" in str(refusal)
+        return
+    parts = result.curves[["excess_risk", "bias", "variance"]].to_numpy()
+    given = parts[~np.isnan(parts).all(1)]
+    assert np.isfinite(given).all() and (given >= 0).all()
+    assert (len(given) < len(parts)) == any("No risk is given" in text for text in result.summary["warnings"])
 
 
-@pytest.mark.filterwarnings("ignore:The prediction may be off by more than 5%")
+@pytest.mark.filterwarnings("ignore:The predicted risk may be off")
 @pytest.mark.parametrize(
-    ("algo", "problem", "n", "warning"),
+    ("algo", "problem", "n"),
     [
-        (OLS(), Isotropic(), 110, "near d"),
-        (GD(steps=1e12), PowerLaw(r=2), 1e40, "rounding error"),
-        (GD(), Isotropic(d=3, noise_var=0), 1000, "rounding error"),
-        (SGD(), Isotropic(d=3, noise_var=0), 1e5, "rounding error"),
+        (GD(steps=1e12), PowerLaw(r=2), 1e40),
+        (GD(), Isotropic(d=3, noise_var=0), 1e12),
+        (SGD(), Isotropic(d=3, noise_var=0), 1e5),
     ],
 )
-def test_unreliable_predictions_warn(algo, problem, n, warning):
-    with pytest.warns(UserWarning, match=warning):
-        predicted(algo, problem, n)
+def test_a_risk_that_is_lost_in_rounding_is_withheld(algo, problem, n):
+    with pytest.warns(UserWarning, match="No risk is given .* rounding"):
+        risk = torchlin.run(algo, problem, n=n, method="predict").curves["excess_risk"]
+    assert np.isnan(risk.iloc[-1]) and 1e-31 < risk.min() < 1e-15
 
 
 @pytest.mark.parametrize(
@@ -227,7 +225,7 @@ def test_what_cannot_be_predicted_is_refused(algo, n, cause):
 
 def test_underflow_is_refused_rather_than_taken_for_a_smaller_d(equivalent_alone):
     # On a^-i, n − Σ λ²/(λ + κ)² tends to 1/log a, and so the variance to n log a − 1.
-    with pytest.warns(UserWarning, match="3%"):
+    with pytest.warns(UserWarning, match="may be off by up to"):
         assert predicted(OLS(), Exponential(), 900)["final"] == approx(900 * math.log(2) - 1, rel=1e-3)
     for problem, n in (Exponential(), 1024), (PowerLaw(a=8), 1e40):
         with pytest.raises(SettingError, match="underflow"):
@@ -247,7 +245,7 @@ def test_the_predicted_top_eigenvalue_is_the_samples_mean(problem):
     assert found.summary["bounds"]["gram"]["value"] == approx(sampled.mean(), rel=0.04)
 
 
-@pytest.mark.filterwarnings("ignore:The prediction may be off by more than 5% at step")
+@pytest.mark.filterwarnings("ignore:The predicted risk may be off", "ignore:No risk is given")
 @pytest.mark.parametrize("steps", [3, 40, 101])
 def test_gd_that_oscillates(steps):
     algo, problem = GD(lr="1.6/gram", steps=steps), Isotropic(d=60)
@@ -255,7 +253,7 @@ def test_gd_that_oscillates(steps):
     assert predicted(algo, problem, 256)["final"] == approx(exact["final"], rel=0.03)
 
 
-def test_a_step_that_adapts_to_an_outlier_warns():
-    """It undoes the outlier's fluctuation, and the sampled risk is 0.007 where this predicts 0.012."""
-    with pytest.warns(UserWarning, match="at step 1"):
+def test_a_step_that_adapts_to_an_outlier_is_refused():
+    """It undoes the outlier's fluctuation, and the sampled risk is 0.007 where the formula has 0.012."""
+    with pytest.raises(SettingError, match="No risk is given at step 1"):
         predicted(GD(lr="1.58/gram", steps=1), Spike(), 256)

@@ -59,6 +59,18 @@ def test_a_finite_dimension_is_kept_and_a_drift_is_warned_of():
     assert any("still drifts" in text for text in study.summary["warnings"]) and "still drift" in repr(study)
 
 
+def test_a_budget_whose_risk_is_withheld_has_no_best_size_and_is_not_fitted():
+    problem = PowerLaw(noise_var=0)
+    study, without = (
+        torchlin.scaling(CONSTANT, problem, compute=budgets, **FIXED) for budgets in ([20, 1e6, 1e8], [1e6, 1e8])
+    )
+    assert study.summary["scaling"] == without.summary["scaling"]
+    assert study.best[["features", "n", "risk"]].isna().sum(axis=1).tolist() == [3, 0, 0]
+    assert any("No risk is given" in text for text in study.summary["warnings"])
+    alone = torchlin.scaling(CONSTANT, problem, compute=20, **FIXED)
+    assert alone.summary["best"]["sgd"]["features"] is None and "no budget has a risk" in repr(alone)
+
+
 def test_by_sampling_it_reports_on_trials_that_it_did_not_choose_on():
     algo, problem, keys = TailSGD(), PowerLaw(noise_var=0), {"compute": [2000], "set": {"tail_sgd": {"lr": 0.3}}}
     sampled, predicted = (torchlin.scaling([algo], problem, method=m, trials=16, **keys) for m in ("auto", "predict"))

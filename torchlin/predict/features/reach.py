@@ -68,7 +68,8 @@ def _error_of_bias(spectrum: Sketched, bias: Array, freedom: float) -> Array:
     curvature = (exponent**2 * np.exp(-exponent)) @ energy / left  # For a power of the time, this is s(s + 1).
     # The features' freedom is M less about the number of eigenvalues that have been learnt.
     learnt = (exponent / (1 + exponent)) ** 2 @ spectrum.all_bands.multiplicity
-    error = _ERROR_OF_BIAS * np.maximum(curvature, 1) / np.maximum(float(spectrum.features) - learnt, freedom)
+    least = np.minimum(2 * np.log(max(energy.sum(), TINY) / left), 1)  # There is no error before anything is learnt.
+    error = _ERROR_OF_BIAS * np.maximum(curvature, least) / np.maximum(float(spectrum.features) - learnt, freedom)
     return np.interp(-np.log(np.maximum(bias, TINY)), np.maximum.accumulate(-np.log(left)), error)
 
 

@@ -12,6 +12,7 @@ from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters import rare_samples, rational
 from torchlin.predict.filters.hard_edge import HardEdge, coarse
 from torchlin.predict.filters.rational import NEGLIGIBLE, Risk
+from torchlin.problems.sketched import Sketched
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings import SettingError
 
@@ -175,7 +176,8 @@ def _by_count(spectrum: Spectrum, n: int, k: float) -> Risk:
 def _with_error(risk: Risk, spectrum: Spectrum, n: int, k: float) -> Risk:
     """Add the error of the missing term of order 1/n, and of the chance that component k swaps with another."""
     freedom = float(n - k + 1)
-    (lam, m, energy), (last, energy_of_last) = spectrum.all_bands, spectrum.coordinates(k)
+    source = spectrum.source if isinstance(spectrum, Sketched) else spectrum  # Its bands hold whole eigenvalues.
+    (lam, m, energy), (last, energy_of_last) = source.all_bands, source.coordinates(k)
     gaps = abs(np.log(np.maximum(lam, TINY)) - math.log(max(last, TINY)))
     chances = np.minimum(scipy.special.ndtr(-gaps * math.sqrt(freedom) / _REACH_OF_SWAPS), _ERROR_OF_SWAPS)
     swaps = np.max(chances * abs(energy / m - energy_of_last), where=gaps > 0, initial=0)

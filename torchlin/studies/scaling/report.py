@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchlin.caveats import MAX_ERROR, Kind
 from torchlin.report.content import Panel, Printed, Report, Section, Series
 from torchlin.report.legends import readable
 from torchlin.studies import exponents
@@ -64,11 +65,16 @@ def _law(best: Sequence[ScalingRow]) -> _Law:
 def _warnings(law: _Law) -> Iterator[str]:
     for row in law.best:
         where = f"{row.algo} at compute={brief(row.compute)}"
-        yield from (f"{where}: {text}" for text in warnings_of([row], with_place=False))
+        is_withheld = row.status == "withheld"
+        texts = [caveat.text for caveat in row.caveats] if is_withheld else warnings_of([row], with_place=False)
+        yield from (f"{where}: {text}" for text in texts)
         if row.at_end and row.is_given:
             yield f"{where}: the best size, features={brief(row.features)}, is at an end of those that can be run."
     if left_out := [brief(row.compute) for row in law.best if not row.risk > 0]:
         yield f"{law.algo}: no exponent is fitted through compute={', '.join(left_out)}, for want of a risk."
+    if len(law.used) > 1 and any(caveat.kind == Kind.APPROXIMATION for row in law.used for caveat in row.caveats):
+        error = 2 * MAX_ERROR / math.log(law.used[-1].compute / law.used[0].compute)
+        yield f"{law.algo}: the stated errors of its risks may move their exponent by up to {error:.2g}."
     for what, fit in ("the risk", law.risk), ("the best size", law.features):
         if fit.drifts:
             yield (
@@ -168,7 +174,9 @@ def report_of(rows: Sequence[ScalingRow], introduction: str, notes: Sequence[str
     table, sizes = _exponents_table(laws, FOR_PAPER), _sizes_table(laws, FOR_PAPER)
     frontier = [_frontier(law, by_algo[law.algo], place * len(law.best)) for place, law in enumerate(laws)]
     by_size = [_by_size(law, by_algo[law.algo]) for law in laws]
-    too_few = ["With two budgets, a drift of the exponents can't be seen."] if len(laws[0].best) == 2 else []
+    too_few = (
+        ["With two budgets, a drift of the exponents can't be seen."] if any(len(law.used) == 2 for law in laws) else []
+    )
     sections = [
         Section("scaling", "Exponents", figures={"frontier": frontier}, table=table, notes=[_MEANING, *too_few]),
         Section("sizes", "The best sizes", figures={"model_size": by_size}, table=sizes, notes=notes),
