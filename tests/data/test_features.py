@@ -119,10 +119,10 @@ def test_very_many_features_are_as_good_as_x(algo, problem):
 @pytest.mark.parametrize(
     ("algo", "problem", "features", "message"),
     [
-        (Ridge(penalty=1e-30), Exponential(noise_var=0), 64, "which random features"),
+        (Ridge(penalty=1e-30), Exponential(a=6, noise_var=0), 24, "which random features"),
         (TailSGD(average_last=0, lr=1e-3), Isotropic(d=128, noise_var=0), 256, "which random features"),
         (GD(lr=1.6, steps=200), Table(1, 1), 100, "which random features"),
-        (PCR(threshold=0.2), PowerLaw(d=20, noise_var=0), 128, "which random features"),
+        (PCR(threshold=0.2), PowerLaw(d=20, noise_var=0), 40, "which random features"),
         (PCR(threshold=0.97), Table([1, 0.94], 1), 10**9, "close eigenvalues"),
     ],
 )

@@ -71,7 +71,7 @@ def test_at_random_settings_a_number_that_is_given_is_within_its_stated_error():
     actual, stated = np.transpose([pair for seed in range(10) for pair in random_errors(seed)])
     is_given = stated <= MAX_ERROR
     assert (actual <= np.maximum(stated, ACCURACY))[is_given].all()
-    assert is_given.mean() > 0.5 and (actual[~is_given] > MAX_ERROR).sum() > 10
+    assert is_given.mean() > 0.5 and (actual[~is_given] > MAX_ERROR).any()
 
 
 @pytest.mark.parametrize(

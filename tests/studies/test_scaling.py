@@ -53,6 +53,12 @@ def test_the_best_size_and_epochs_are_those_of_a_plain_scan():
     assert best["risk"] < 1.005 * min(risk(M, epochs) for M in (30, 60, 90, 120, 200) for epochs in (1, 2))
 
 
+def test_a_best_number_of_epochs_at_the_lower_end_of_those_tried_is_reported():
+    algo = MultiEpochSGD(order="fixed", schedule="constant", lr=0.1)
+    study = torchlin.scaling({"a": algo}, PowerLaw(d=20), compute=1e4, method="predict", grid={"a": {"epochs": [2, 3]}})
+    assert any("2 epochs are the fewest" in text for text in study.summary["warnings"])
+
+
 def test_a_finite_dimension_is_kept_and_a_drift_is_warned_of():
     study = torchlin.scaling(CONSTANT, PowerLaw(d=2000, noise_var=1e-4), compute=[1e4, 1e7, 1e13], **FIXED)
     assert "d=2000" in study.results["problem"][0] and study.summary["scaling"]["sgd"]["drifts"]
@@ -62,7 +68,7 @@ def test_a_finite_dimension_is_kept_and_a_drift_is_warned_of():
 def test_a_budget_whose_risk_is_withheld_has_no_best_size_and_is_not_fitted():
     problem = PowerLaw(noise_var=0)
     study, without = (
-        torchlin.scaling(CONSTANT, problem, compute=budgets, **FIXED) for budgets in ([20, 1e6, 1e8], [1e6, 1e8])
+        torchlin.scaling(CONSTANT, problem, compute=budgets, **FIXED) for budgets in ([20, 1e5, 1e6], [1e5, 1e6])
     )
     assert study.summary["scaling"] == without.summary["scaling"]
     assert study.best[["features", "n", "risk"]].isna().sum(axis=1).tolist() == [3, 0, 0]

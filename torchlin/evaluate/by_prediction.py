@@ -29,10 +29,6 @@ class Predictor:
         self.reported = self.tuning = range(0)
         self.data_mode: str | None = None
         self.data_meaning = "no sample is drawn"
-        if spec.predicts_twin:
-            self.data_meaning += ": this is the data's Gaussian twin"
-            if spec.design != "gaussian":
-                raise SettingError("A data set's twin is Gaussian. Leave out data.design.")
         self.threads: int | None = None
         for job in jobs:
             self._form(job)

@@ -93,8 +93,8 @@ class Descent(RationalFilter):
             return learnt / mu
 
     def residual(self, mu: Array, t: Array) -> Array:
-        """The eigenvalues that oscillate count as learnt. Their error is judged apart."""
-        return decay(np.minimum(self.lr * mu, 1), t)
+        """An eigenvalue that diverges counts only as unlearnt, since steps near divergence are refused."""
+        return decay(np.minimum(self.lr * mu, 2), t)
 
     def poles(self, t: Array) -> Poles:
         if t[0] >= SHORT:

@@ -176,9 +176,16 @@ class Allocation:
         axis = self._epochs_axis(typical)
         if axis is None or (isinstance(axis, Listed) and len(axis.values) == 1):
             return best
-        if best.epochs < (axis.limits[1] if isinstance(axis, Knob) else max(map(int, axis.values))):
+        low, high = axis.limits if isinstance(axis, Knob) else (min(map(int, axis.values)), max(map(int, axis.values)))
+        if best.epochs + 1 > high:
+            end, other = "most", "more"
+        elif 1 < best.epochs <= math.ceil(low):
+            end, other = "fewest", "fewer"
+        else:
             return best
-        remedy = f"Its {best.epochs} epochs are the most that were tried. Try more in study.grid.{best.algo}.epochs."
+        remedy = (
+            f"Its {best.epochs} epochs are the {end} that were tried. Try {other} in study.grid.{best.algo}.epochs."
+        )
         return replace(best, remedies=[*best.remedies, remedy])
 
     def at_other_budgets(self, budgets: Sequence[int], search: Sequence[ScalingRow]) -> list[ScalingRow]:

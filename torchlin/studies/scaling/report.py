@@ -44,14 +44,18 @@ class _Law(NamedTuple):
     features: _Fit
 
 
+def _states_error(row: ScalingRow) -> bool:
+    return any(caveat.kind == Kind.APPROXIMATION for caveat in row.caveats)
+
+
 def _law(best: Sequence[ScalingRow]) -> _Law:
     used = [row for row in best if row.risk > 0]
-    compute = [row.compute for row in used]
+    compute, stated = [row.compute for row in used], [MAX_ERROR if _states_error(row) else 0 for row in used]
 
     def fit(values: Sequence[float], by_trial: Sequence[Sequence[float]], least: float, error: float) -> _Fit:
         local = exponents.local_slopes(compute, values).tolist()
-        drifts = exponents.drifts(compute, values, by_trial, least, error)
-        return _Fit(*exponents.fit(compute, values, by_trial), local, drifts)
+        drifts = exponents.drifts(compute, values, by_trial, least, error, stated)
+        return _Fit(*exponents.fit(compute, values, by_trial, stated), local, drifts)
 
     risk = fit([row.risk for row in used], [row.risks for row in used], _LEAST_DRIFT, exponents.TUNING_ERROR)
     error = _SIZE_ERROR_IF_PREDICTED if best[0].method == "predict" else _SIZE_ERROR_IF_SAMPLED
@@ -72,9 +76,6 @@ def _warnings(law: _Law) -> Iterator[str]:
             yield f"{where}: the best size, features={brief(row.features)}, is at an end of those that can be run."
     if left_out := [brief(row.compute) for row in law.best if not row.risk > 0]:
         yield f"{law.algo}: no exponent is fitted through compute={', '.join(left_out)}, for want of a risk."
-    if len(law.used) > 1 and any(caveat.kind == Kind.APPROXIMATION for row in law.used for caveat in row.caveats):
-        error = 2 * MAX_ERROR / math.log(law.used[-1].compute / law.used[0].compute)
-        yield f"{law.algo}: the stated errors of its risks may move their exponent by up to {error:.2g}."
     for what, fit in ("the risk", law.risk), ("the best size", law.features):
         if fit.drifts:
             yield (
@@ -91,9 +92,9 @@ def _answer(laws: Sequence[_Law]) -> str:
         if math.isnan(law.risk.exponent):
             return f"{size}, with the excess risk {last.risk_text}."
         drift = " These exponents still drift." if law.risk.drifts or law.features.drifts else ""
+        is_rough = last.method != "predict" or any(map(_states_error, law.used))
         risk, features = (
-            f" (± {fit.se:.2g} in the exponent)" if last.method != "predict" and fit.se > 0 else ""
-            for fit in (law.risk, law.features)
+            f" (± {fit.se:.2g} in the exponent)" if is_rough and fit.se > 0 else "" for fit in (law.risk, law.features)
         )
         return (
             f"For {readable(law.algo)}, the best risk goes like compute^{-law.risk.exponent + 0:.3f}{risk}, and the "
