@@ -22,7 +22,7 @@ from torchlin.predict.schemes import coefficients
 from torchlin.problems import Table
 from torchlin.studies.worst_case.dominance import Dominance
 from torchlin.studies.worst_case.problems import Flat, clustered, decoded, scattered
-from torchlin.studies.worst_case.questions import Shortcuts
+from torchlin.studies.worst_case.questions import Case, Shortcuts
 from torchlin.studies.worst_case.scoring import scored
 from torchlin.studies.worst_case.search import Search
 from torchlin.studies.worst_case.side import side_of
@@ -144,6 +144,16 @@ def test_a_search_by_sampling(short):
     (found,) = study.summary["worst_case"]["found"]
     assert found["ratio"] >= 1 and study.summary["worst_case"]["verdict"] == "inconclusive"
     assert set(study.results["method"]) == {"exact"}
+
+
+def test_a_poor_tuning_on_few_samples_does_not_raise_a_ratio():
+    """The flow's risk has two valleys here, and the four tuning trials prefer the higher one."""
+    problem = Flat(np.array([0.00394, 0.000851]), np.array([12.0, 3]), np.array([0.168, 0.832]))
+    spec, algos = Spec(problem=problem.table, n=32, method="exact", trials=32), [GradientFlow(), Ridge()]
+    question = Dominance(scans(algos[0]), scans(algos[1]), 1)
+    ratio = scored(question, Case(1, 1, problem, True, 0.7), spec, tuning_trials=4)[0].ratio
+    few, many = (torchlin.compare(algos, spec.problem, n=32, trials=32, tune_trials=k).best["risk"] for k in (4, 256))
+    assert ratio == approx(many[0] / many[1], rel=0.02) and few[0] / few[1] > 1.05 * ratio
 
 
 @pytest.mark.parametrize(
@@ -453,7 +463,7 @@ def test_more_bands_never_find_less(monkeypatch, no_family, seed):
 
 
 def scans(*algos):
-    return [Scan(SearchSpace(type(algo).__name__, partial(changed, algo)), range(0)) for algo in algos]
+    return [Scan(SearchSpace(type(algo).__name__, partial(changed, algo)), range(2)) for algo in algos]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from torchlin.studies.worst_case.report import Asked, Bound, problem_text, repor
 from torchlin.studies.worst_case.rounds import PointRow
 from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow
 from torchlin.studies.worst_case.side import side_of
-from torchlin.studies.worst_case.sizes import AtSize, final_trials
+from torchlin.studies.worst_case.sizes import AtSize
 from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.studies.worst_case.verdict import judged
 from torchlin.tune.best_setting import shared_evaluator, typical_jobs, warn_of_long_work
@@ -174,15 +174,6 @@ class WorstCase(AlgorithmStudy):
     def report(self, spec: Spec, rows: Rows) -> Report:
         spec = self._spec(spec)
         bound = Bound(self._bound_name(), self._side(spec)) if self.bound else None
-        asked = Asked(
-            self.algos,
-            self.against or (),
-            bound,
-            self._sizes(),
-            self.bands,
-            self.snr,
-            spec.constants,
-            final_trials(self._tuning_trials(spec)),
-        )
+        asked = Asked(self.algos, self.against or (), bound, self._sizes(), self.bands, self.snr, spec.constants)
         family = next((row for (row,) in _of_type(rows, FamilyRow)), None)
         return report_of(asked, _of_type(rows, WorstRow), family)

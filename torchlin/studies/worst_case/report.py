@@ -53,7 +53,6 @@ class Asked(NamedTuple):
     bands: int
     snr: float | str
     constants: Constants
-    tuning_trials: int  # Of the ratio that is reported, with method=exact.
 
     @property
     def sides(self) -> dict[str, Sequence[str]]:
@@ -110,6 +109,8 @@ def _introduction(asked: Asked, method: str) -> str:
         f"{asked.snr} times the noise, by method={method}."
     )
     if not asked.bound:
+        if method == "exact":
+            scope += " The numerator is tuned on the reported trials, so that no poor tuning can raise the ratio."
         return f"{scope} A side may return 0 if its tuned keys can reach that estimate."
     side = asked.bound.side
     return f"{scope} The bound is taken for {'a' if side == 'lower' else 'an'} {side} bound (study.side={side})."
@@ -322,8 +323,6 @@ def _repeat(asked: Asked, unit: Unit) -> Repeat:
     words = ["study=compare", f"problem.noise_var={row.noise_var!r}", f"n={row.n}", f"method={row.method}"]
     words.append(f"study.algos=[{algos}]")
     if not asked.bound:
-        if row.method == "exact":
-            words.append(f"study.tune_trials={asked.tuning_trials}")
         return Repeat(_table_path(row), words, ("study.set", "study.grid", "study.tune"))
     words += [f"++study.set.{row.algo}.{key.removeprefix('algo.')}={value}" for key, value in row.setting.items()]
     if "." in asked.bound.name:  # It was given as module.function.

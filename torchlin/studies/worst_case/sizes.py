@@ -21,12 +21,6 @@ from torchlin.wording import brief, number
 _WORTH_SCORING = 1.02  # A reserve is scored only if it promises so many times the ratio that has been confirmed.
 _OTHER_SEED = 2**32  # Added to the seed, it gives samples that no other seed of the user's is likely to.
 _MOST_UNDERRATED = 1.1  # The tuner's ratio is taken to be at most so many times the search's.
-_FINAL_TRIALS = 32  # Tuned on 4 trials, an algorithm whose risk has two valleys can be 7% too high, and its ratio too.
-
-
-def final_trials(tuning_trials: int) -> int:
-    """The trials on which a sampled search tunes the algorithms for the ratio that it reports."""
-    return max(tuning_trials, _FINAL_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -91,7 +85,7 @@ class AtSize:
     def _chosen_by_samples(self, search: Search, finalists: Sequence[Finalist]) -> list[WorstRow]:
         """The rows of the problem that is worst on fresh samples.
 
-        The search's own ratios are flattered by its few samples, and nothing may be chosen on the reported ones.
+        The search's own ratios are flattered by its few samples, and no problem may be chosen on the reported ones.
         """
         reserves = (search.quickly(point, NO_SHORTCUTS) for each in finalists for point in each.reserves[:1])
         cases = [*(each.case for each in finalists), *filter(None, reserves)]
@@ -104,8 +98,7 @@ class AtSize:
             return rows[0].ratio if rows else 0
 
         ranked = sorted(cases, key=fresh_ratio, reverse=True) if len(cases) > 1 else cases
-        trials = final_trials(self.tuning_trials)
-        return next(filter(None, (scored(self.question, case, self.spec, trials) for case in ranked)), [])
+        return next(filter(None, (scored(self.question, case, self.spec, self.tuning_trials) for case in ranked)), [])
 
     def _nothing_found(self) -> SettingError:
         cause = f"At n={brief(self.spec.n)}, every problem tried came with a warning"
