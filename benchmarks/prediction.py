@@ -68,6 +68,8 @@ def gap(algo, problem):
     if algo is None:
         return "–"
     ours = torchlin.run(algo, problem, n=N, method="predict").summary
+    if ours["risk"]["final"] is None:
+        return "withheld"
     exact = torchlin.run(algo, problem, n=N, trials=TRIALS, method="exact", log={"all_until": 0}).summary["risk"]
     off, se = ours["risk"]["final"] / exact["final"] - 1, exact["final_se"] / exact["final"]
     return f"{100 * off:+.1f} ± {100 * se:.1f}" + " !" * (abs(off) > max(0.03, 3 * se)) + " ?" * bool(ours["warnings"])

@@ -52,7 +52,9 @@ def of_residual(bands: Bands, n: float, residual: Callable[[Array], Array]) -> A
 
     It is the difference between the mean over the whole law and that over two points with the law's variance.
     """
-    mean, _, shape, _, energy = _Extremes.of(bands, n)
+    least, largest, shape, _, energy = _Extremes.of(bands, n)
+    top = largest.argmax()  # A long step of GD leaves the most of the very largest eigenvalue.
+    mean, shape, energy = np.append(least, largest[top]), np.append(shape, n / 2), np.append(energy, energy[top])
     deviation = shape[:, None] ** -0.5
     logs = _SCORES * deviation
     weights = np.exp(shape[:, None] * (logs - np.expm1(logs))) * np.hypot(1, _SCORES)
