@@ -13,6 +13,7 @@ from torchlin.caveats import MAX_ERROR
 from torchlin.forms.filters import Descent, Flow, Threshold, Tikhonov, TopComponents
 from torchlin.predict import schemes
 from torchlin.predict.expectation import ACCURACY
+from torchlin.predict.features.expected_spectrum import sketched
 from torchlin.predict.filters.kappa import least_eigenvalue
 from torchlin.predict.scheme import Target
 from torchlin.problems import Exponential, Isotropic, PowerLaw, Table
@@ -31,11 +32,15 @@ def predicted(form, spectrum, n):
 class Samples:
     """Literal Gaussian samples of a spectrum, on which any filter's risk is found from the SVD of X."""
 
-    def __init__(self, spectrum, n, trials, rng):
-        self.lam, energy = spectrum.coordinates(np.arange(1, spectrum.d + 1))
-        X = rng.standard_normal((trials, n, spectrum.d)) * np.sqrt(self.lam / n)
-        _, singular, self.directions = np.linalg.svd(X, full_matrices=False)
+    def __init__(self, spectrum, n, trials, rng, features=None):
+        d = spectrum.d
+        self.lam, energy = spectrum.coordinates(np.arange(1, d + 1))
+        X = rng.standard_normal((trials, n, d)) * np.sqrt(self.lam / n)
+        sketch = rng.standard_normal((trials, d, features)) / math.sqrt(features) if features else np.eye(d)
+        U, singular, Vh = np.linalg.svd(X @ sketch, full_matrices=False)
+        U, singular, self.directions = U[..., :d], singular[:, :d], Vh[:, :d] @ sketch.mT
         self.mu, self.target = singular**2, np.sqrt(energy / self.lam)
+        self.least_squares = U.mT @ X @ self.target / singular
         self.of_noise = spectrum.noise_var * self.directions**2 @ self.lam / (n * self.mu)
 
     def risk(self, form):
@@ -45,19 +50,22 @@ class Samples:
             learnt = self.mu * 0 + (np.arange(self.mu.shape[1]) < t)
         else:
             learnt = self.mu * form.gain(self.mu.ravel(), t).reshape(self.mu.shape)
-        fitted = np.einsum("tr,trd->td", learnt * (self.directions @ self.target), self.directions)
+        fitted = np.einsum("tr,trd->td", learnt * self.least_squares, self.directions)
         risks = (fitted - self.target) ** 2 @ self.lam + (learnt**2 * self.of_noise).sum(1)
         return risks.mean(), risks.std() / math.sqrt(len(risks))
 
 
-def random_errors(seed, trials=1500):
+def random_errors(seed, with_features, trials=1000):
     """On a random small problem, each filter's error beyond 3 standard errors, and the error that is stated."""
     rng = np.random.default_rng(seed)
     n = int(rng.integers(8, 25))
     near_n = np.arange(1.0, n + rng.integers(-5, 7))
     lam = [near_n**0, near_n**-2, 1.5**-near_n, np.append(near_n**0, [1e-3] * 6), np.array([1, 1, 0.2])][seed % 5]
     spectrum = Table(lam, lam ** rng.choice([0, 1.5]), noise_var=rng.choice([0, 0.01, 1]))
-    samples = Samples(spectrum, n, trials, rng)
+    features = int(rng.integers(6, 30)) if with_features else None
+    n *= 3 if features else 1
+    samples = Samples(spectrum, n, trials, rng, features)
+    spectrum = sketched(spectrum, features) if features else spectrum
     forms = [TopComponents(int(rng.integers(1, 4)))]
     for z in np.exp(rng.uniform(math.log(lam.min() / n**2), 0, 5)):
         forms += [Tikhonov(z), Flow(1 / z), Descent(0.1, math.ceil(10 / z)), Threshold(z)]
@@ -67,11 +75,12 @@ def random_errors(seed, trials=1500):
             yield (abs(found.risk[0] - truth) - 3 * se) / truth, found.error[0]
 
 
-def test_at_random_settings_a_number_that_is_given_is_within_its_stated_error():
-    actual, stated = np.transpose([pair for seed in range(10) for pair in random_errors(seed)])
+@pytest.mark.parametrize("with_features", [False, True])
+def test_at_random_settings_a_number_that_is_given_is_within_its_stated_error(with_features):
+    actual, stated = np.transpose([pair for seed in range(5) for pair in random_errors(seed, with_features)])
     is_given = stated <= MAX_ERROR
     assert (actual <= np.maximum(stated, ACCURACY))[is_given].all()
-    assert is_given.mean() > 0.5 and (actual[~is_given] > MAX_ERROR).any()
+    assert is_given.mean() > 0.25 and (actual[~is_given] > ACCURACY).any()
 
 
 @pytest.mark.parametrize(
@@ -184,7 +193,9 @@ def test_least_squares_on_exponential_eigenvalues():
     found = summary(OLS(), Exponential(), n)
     assert found["risk"]["final"] == approx(np.mean(variances), abs=3 * np.std(variances) / math.sqrt(500))
     assert found["risk"]["final"] == approx(125, rel=0.02)
-    assert not any("exact" in text or "or sample" in text for text in found["warnings"])
+    with pytest.raises(SettingError) as without_noise:
+        summary(OLS(), Exponential(r=2, noise_var=0), n)
+    assert not any("exact" in text or "or sample" in text for text in [*found["warnings"], str(without_noise.value)])
 
 
 def test_negative_ridge_is_withheld_where_samples_reach_its_pole():

@@ -11,6 +11,7 @@ from scipy.integrate import quad
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, OLS, SGD, GradientFlow, MultiEpochSGD, Ridge
+from torchlin.bounds.measured import MEASURED
 from torchlin.forms.filters import Descent, decay
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
 
@@ -104,7 +105,8 @@ def test_the_default_sgd_keeps_to_its_bound_where_natural_logarithms_spoil_it():
     binary = torchlin.run(SGD(), Isotropic(), n=1e26, method="predict").summary
     assert natural["risk"]["final"] == approx(0.25 / 2**59 / 2, rel=1e-6, abs=0)  # The last step's noise, η tr Σ/2.
     assert natural["bounds"]["sgd_upper"]["risk_ratio"] > 100 and binary["bounds"]["sgd_upper"]["risk_ratio"] < 1
-    assert binary["bounds"]["sgd_upper"]["value"] == approx(2 * 100 * math.log2(1e26) / 1e26, rel=1e-9, abs=0)
+    c1 = MEASURED["sgd_upper"].c1
+    assert binary["bounds"]["sgd_upper"]["value"] == approx(c1 * 2 * 100 * math.log2(1e26) / 1e26, rel=1e-9, abs=0)
     assert binary["warnings"] == natural["warnings"] == []
 
 

@@ -15,7 +15,7 @@ ROUNDING = Caveat(Kind.ROUNDING, "It is so small that rounding errors matter.")
 
 TINY = 1e-300  # A divisor that may be 0 is raised to this, which is near the least number that float64 holds.
 LEAST_RELATIVE_RISK = 1e-30  # Of the signal. A smaller risk is about the square of float64's precision.
-ERROR_MARGIN = 100  # A risk gets the ROUNDING caveat unless it is this many times its estimated numerical error.
+ERROR_MARGIN = 100  # SGD's rounding error is stated unless the risk is this many times as large.
 ACCURACY = 0.03  # A filter's estimated error is stated only if it is above this.
 
 

@@ -56,7 +56,7 @@ def _check_design(form: Form, target: Target) -> None:
     if target.design != "gaussian" and not scheme_of(form).serves_every_design():
         raise SettingError(
             f"method=predict serves this algorithm only on Gaussian data, and data.design={target.design} can have "
-            "a very different risk. Leave out data.design, or use method=auto, which samples."
+            "a very different risk. Leave out data.design, or use method=auto at an n that can be sampled."
         )
 
 

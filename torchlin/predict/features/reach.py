@@ -38,11 +38,12 @@ _CROSSING_MARGIN = 1.5  # The predicted eigenvalue is not spread like a normal v
 _TIMES = 200  # The bias is tabulated at so many times.
 
 FEW_FEATURES = Caveat(
-    Kind.APPROXIMATION, "There the risk turns on which random features are drawn. Use more features, or sample."
+    Kind.APPROXIMATION,
+    "There the risk turns on which random features are drawn. Use more features, or sample if they are few.",
 )
 MIXED = Caveat(
     Kind.APPROXIMATION,
-    "With features, a prediction can't tell close eigenvalues apart, and the cut falls among them. Sample instead.",
+    "With features, a prediction can't tell close eigenvalues apart, and the cut falls among them. Move it to a gap.",
 )
 
 
@@ -51,11 +52,11 @@ def approximation_error(spectrum: Sketched) -> tuple[float, list[Caveat]]:
     value, error, *_ = approximation(spectrum.source, spectrum.features)
     if not value or error <= ACCURACY:
         return value, []
-    start, remedy = f"With features={brief(spectrum.features)},", "Sampling gives the true one."
+    start, cause = f"With features={brief(spectrum.features)},", "It turns on which features are drawn."
     if error <= MAX_ERROR:
-        text = f"{start} the predicted approximation error may be off by up to {math.ceil(100 * error)}%. {remedy}"
+        text = f"{start} the predicted approximation error may be off by up to {math.ceil(100 * error)}%. {cause}"
         return value, [Caveat(Kind.APPROXIMATION, text)]
-    text = f"{start} no approximation error is given, as its prediction may be off by over a tenth. {remedy}"
+    text = f"{start} no approximation error is given, as its prediction may be off by over a tenth. {cause}"
     return math.nan, [Caveat(Kind.APPROXIMATION, text)]
 
 

@@ -139,4 +139,4 @@ def of_poles(bands: Bands, n: float, z: Complex) -> Complex:
         kappa, settled = _step(bands, n, kappa, z)
         if settled:
             return kappa
-    raise SettingError("method=predict found no solution for this spectrum. Use method=exact.")
+    raise SettingError("method=predict found no solution for this spectrum. Regularise more.")

@@ -2,7 +2,7 @@
 
 No expansion in 1/n sees it, and without noise it may be nearly all of the risk. It is only estimated, to judge a
 prediction's error. A coordinate with c larger eigenvalues before it gives the sample an eigenvalue of about
-λχ²/n, where χ² has n − c degrees of freedom. Of a cluster of eigenvalues, only the least is followed.
+λχ²/n, where χ² has n − c degrees of freedom. Of a cluster of eigenvalues, only the extremes are followed.
 """
 
 from collections.abc import Callable

@@ -27,7 +27,7 @@ from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
 from torchlin.settings import SettingError
 
-# The error that the shift leaves, as measured against sampling, with a margin. A shift is relative here.
+# The relative errors that were measured against sampling, with a margin. A shift is relative here too.
 _ERROR_OF_VARIANCE = 0.5  # Times the square of the variance's shift.
 _ERROR_OF_BIAS = 1.0  # Times the square of the bias's shift, in the exponent.
 _ERROR_IF_ADAPTS = 2.3  # Times the shift itself, if the step adapts to each sample and so undoes its fluctuation.
@@ -36,6 +36,7 @@ _ROUNDING_MARGIN = 3  # The estimate of the rounding error gives only its order.
 
 LARGE_N = 1e9  # Beyond this freedom, the shift is below 1e-5 of any risk that is above rounding, and is left out.
 NEGLIGIBLE = 1e-6  # Eigenvalues below this share of the penalty are hardly learnt, and are merged into one band.
+_LITTLE_FREEDOM = 5  # Below this freedom, it is the nearness of n to d that an error is put down to.
 _NO_FREEDOM = 1e-12  # A freedom below this share of n is lost in rounding.
 _NEAR_TRUE_RESIDUAL = 3e-3  # The true residual is used where the poles' sum is within this of it.
 _ERROR_PER_CHANGE = 3  # The poles' error then counts at this multiple of κ/z − 1, and at most in full.
@@ -61,7 +62,7 @@ NEAR_POLE = Caveat(
 )
 FLUCTUATES = Caveat(
     Kind.APPROXIMATION,
-    "At this n, the risk turns on how the sample's eigenvalues fluctuate. Use a larger n, or sample.",
+    "At this n, the risk turns on how the sample's eigenvalues fluctuate. Use a larger n, or sample if n is small.",
 )
 
 
@@ -91,7 +92,12 @@ class Risk(NamedTuple):
         undone = _ERROR_IF_ADAPTS * (abs(self.bias_shift) + abs(self.variance_shift)) if adapts else 0
         with np.errstate(over="ignore"):
             rounding = np.where(bias + variance < floor, np.inf, _ROUNDING_MARGIN * self.rounding / risk)
-            errors = {NEAR_D: self.near_d / risk, FLUCTUATES: (self.fluctuation + undone) / risk}
+            is_near_d = self.freedom < _LITTLE_FREEDOM  # Then that is the cause of any fluctuation too.
+            fluctuation = (self.fluctuation + undone) / risk
+            errors = {
+                NEAR_D: self.near_d / risk + np.where(is_near_d, fluctuation, 0),
+                FLUCTUATES: np.where(is_near_d, 0, fluctuation),
+            }
         doubts = {cause: np.where(rounding < 1, error, 0) for cause, error in errors.items()}
         return Prediction(bias, variance, beyond_accuracy(doubts | {ROUNDING: rounding}))
 
@@ -221,7 +227,7 @@ def check_gd(form: Descent, spectrum: Spectrum, n: int) -> None:
     if overshoot > MAX_OVERSHOOT:
         raise SettingError(
             f"method=predict can't see divergence, which is near at algo.lr={form.lr:g}. "
-            f"Keep the step below {MAX_OVERSHOOT * form.lr / overshoot:.4g}, or use method=exact."
+            f"Keep the step below {MAX_OVERSHOOT * form.lr / overshoot:.4g}."
         )
 
 
