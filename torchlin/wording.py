@@ -92,8 +92,8 @@ def value_text(value: Any) -> str:
 
 
 def keys_text(keys: Mapping[str, Any]) -> str:
-    """Write settings as `lr=0.1, steps=1,000`, leaving out those that are None."""
-    return ", ".join(f"{key}={value_text(value)}" for key, value in keys.items() if value is not None)
+    """Write settings as `lr=0.1, steps=1,000`, leaving out those that are None or an empty list."""
+    return ", ".join(f"{key}={value_text(value)}" for key, value in keys.items() if value not in (None, [], ()))
 
 
 def listed(items: Sequence[str]) -> str:

@@ -273,3 +273,10 @@ def test_a_penalty_that_is_too_negative_for_some_rows_is_passed_over(rule):
         chosen.append(by_hand(rule, ridge, [penalty for penalty in penalties if penalty > -least], X, y)[0])
     assert [each["algo.penalty"] for each in summary["best"]["ridge"]["choices"]] == chosen
     assert any("ruled out some settings" in text for text in summary["warnings"])
+
+
+def test_a_rule_that_chooses_the_end_of_a_range_is_at_an_edge():
+    grid = {"ridge": {"penalty": {"low": 1, "high": 10}}}
+    with pytest.warns(UserWarning, match="trials chose that end"):
+        best = torchlin.compare(["ridge"], PowerLaw(d=50), n=128, select="gcv", grid=grid).summary["best"]["ridge"]
+    assert best["edge"] == "lower limit" and best["setting"] == {"algo.penalty": 1}

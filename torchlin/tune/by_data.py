@@ -23,6 +23,7 @@ from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
 from torchlin.settings import SettingError
 from torchlin.tune import fixed_grid, folds
 from torchlin.tune.axes import SearchSpace, Setting, described, magnitudes
+from torchlin.tune.edges import edge_text, edges_of_rule
 from torchlin.tune.folds import FOLDS
 from torchlin.tune.rows import SettingRow, best_of
 
@@ -214,6 +215,7 @@ class Selection:
             "the rows that were fitted ruled out some settings, so the choice was among the others": restricted,
         }
         caveats = [Caveat(Kind.OTHER, f"In {trials} trials {text}.") for text, trials in counts.items() if trials]
+        at_ends = edges_of_rule(self.space, self.settings, chosen)
         return replace(
             oracle,
             setting=self._as_keys(median),
@@ -226,8 +228,8 @@ class Selection:
             caveats=[*curve.caveats, *caveats],
             tuning_risk=math.nan,
             variance=math.nan,
-            edge=None,
-            remedies=(),
+            edge=edge_text(at_ends, names_keys=len(self.settings[0]) > 1),
+            remedies=[edge.remedy for edge in at_ends],
             bounds={},
             by_prediction=False,
             rule=self.rule,
