@@ -17,6 +17,7 @@ from torchlin.problems import Table
 SPARSITY = 2
 LASSO_STEPS = 200
 REFIT_STEPS = 80
+TUNE_TRIALS = 64  # The reported risks need more, since a few bad samples weigh heavily in them.
 
 
 class MirrorDescent(torch.optim.Optimizer):
@@ -60,7 +61,7 @@ class Entrywise(Torch):
 
 LASSO = partial(Lasso, lr=0.15, penalty=0.3)  # The largest eigenvalue of XXᵀ/n is near 9, so this step is stable.
 GRID = {
-    "mirror descent": {"epochs": {"low": 10, "high": 400}, "optimizer.scale": [1e-2, 1e-4, 1e-8, 1e-16]},
+    "mirror descent": {"epochs": {"low": 10, "high": 600}, "optimizer.scale": [1e-2, 1e-4, 1e-8, 1e-16]},
     "LASSO": {"optimizer.penalty": [0.15, 0.18, 0.22, 0.26, 0.31]},
     "refitted LASSO": {"optimizer.penalty": [0.34, 0.44, 0.57, 0.74, 0.96, 1.25, 1.6]},
 }
@@ -75,14 +76,15 @@ def compared(n, signal, trials):
         ),
     }
     problem = Table(1, energy=[signal / SPARSITY, 0], multiplicity=[SPARSITY, 4 * n - SPARSITY])
-    return torchlin.compare(algos, problem, n=n, trials=trials, tune_trials=trials, grid=GRID)
+    return torchlin.compare(algos, problem, n=n, trials=trials, tune_trials=min(trials, TUNE_TRIALS), grid=GRID)
 
 
-def main(n=64, signals=(0.5, 2, 8), trials=64):
+def main(n=64, signals=(0.5, 1, 2), trials=192):
     studies = [compared(n, signal, trials) for signal in signals]
     figure, axes = new_figure(("signal", "tuned excess risk"))
     for label in GRID:
-        risks, errors = ([study.summary["best"][label][key] for study in studies] for key in ("risk", "risk_se"))
+        rows = [study.best.set_index("algo").loc[label] for study in studies]
+        risks, errors = ([row[key] for row in rows] for key in ("risk", "risk_se"))
         for signal, risk, error in zip(signals, risks, errors, strict=True):
             print(f"{label}, with the signal {signal}: {risk:.3f} ± {error:.3f}")
         axes.errorbar(signals, risks, errors, marker="o", capsize=3, label=label)
