@@ -19,6 +19,7 @@ from hypothesis import settings
 
 import torchlin
 from torchlin.cli.main import main
+from torchlin.forms import scan
 from torchlin.studies.worst_case import rounds
 
 gc.set_threshold(1_000_000)  # As the command line does.
@@ -125,3 +126,13 @@ def no_family(monkeypatch):
 def no_bounds(monkeypatch):
     """A tuning computes no bounds for its settings."""
     monkeypatch.setattr("torchlin.tune.best_setting._bounds", lambda *_: {})
+
+
+@pytest.fixture
+def short_scan(monkeypatch):
+    """A run of over 5,000 steps counts as too long for a look at every step, which saves a test some seconds."""
+    monkeypatch.setattr(scan, "MAX_STEPS", dict.fromkeys(scan.MAX_STEPS, 5000))
+    monkeypatch.setattr(scan, "FIRST_STEPS", 2000)
+    monkeypatch.setattr(scan, "LAST_STEPS", 200)
+    yield
+    scan.forget()

@@ -34,7 +34,7 @@ def small(words):
 
 
 @pytest.fixture
-def clone(cli, short_search, no_family):
+def clone(cli, short_search, short_scan, no_family):
     short_search(4)
     shutil.copytree(ROOT / "examples", "examples")
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Lasso
-from updates import short_scan  # noqa: F401
 
 from torchlin.algorithms import GD
 from torchlin.problems import Table

@@ -1,25 +1,11 @@
-"""Linear updates as users write them, each with its number of states, and a fixture for their long runs."""
+"""Linear updates as users write them, each with its number of states."""
 
 import math
 import runpy
 from pathlib import Path
 
-import pytest
-
-from torchlin.forms import scan
-
 _EXAMPLES = runpy.run_path(str(Path(__file__).parents[1] / "examples/linear_updates.py"))
 dana, schedule_free = _EXAMPLES["dana"], _EXAMPLES["schedule_free"]
-
-
-@pytest.fixture
-def short_scan(monkeypatch):
-    """A run of over 5,000 steps counts as too long for a look at every step, which saves a test some seconds."""
-    monkeypatch.setattr(scan, "MAX_STEPS", dict.fromkeys(scan.MAX_STEPS, 5000))
-    monkeypatch.setattr(scan, "FIRST_STEPS", 2000)
-    monkeypatch.setattr(scan, "LAST_STEPS", 200)
-    yield
-    scan.forget()
 
 
 def decayed(at, state, gradient, decay=0.0):

@@ -9,7 +9,6 @@ import literal
 import numpy as np
 import pytest
 from pytest import approx
-from updates import short_scan  # noqa: F401
 
 import torchlin
 from torchlin import SettingError
