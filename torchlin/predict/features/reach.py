@@ -124,7 +124,7 @@ def error_of_crossings(spectrum: Sketched, n: int, cut: Cut) -> float:
     true, predicted = (scipy.special.ndtr(distance / math.sqrt(share / M + 2 / n)) for share in (2, 1))
     of_lone = _CROSSING_MARGIN * abs(float((true - predicted) @ energy[is_lone]))
     # The features' own eigenvalue crosses when it is above the cut by what the rows then take from it.
-    kept = spectrum.all_bands.multiplicity @ (spectrum.all_bands.eigenvalue > cut.eigenvalue)
+    kept = float(spectrum.all_bands.multiplicity @ (spectrum.all_bands.eigenvalue > cut.eigenvalue))
     level = cut.eigenvalue / max(1 - kept / n, 1 / n) - float(spectrum.source.tail_trace(M)) / M
     return max(of_lone, rare_samples.of_threshold(spectrum.source.all_bands, M, level))
 

@@ -178,7 +178,7 @@ def _with_error(risk: Risk, spectrum: Spectrum, n: int, k: float) -> Risk:
     freedom = float(n - k + 1)
     source = spectrum.source if isinstance(spectrum, Sketched) else spectrum  # Its bands hold whole eigenvalues.
     (lam, m, energy), (last, energy_of_last) = source.all_bands, source.coordinates(k)
-    gaps = abs(np.log(np.maximum(lam, TINY)) - math.log(max(last, TINY)))
+    gaps = abs(np.log(np.maximum(lam, TINY)) - np.log(np.maximum(last, TINY)))
     chances = np.minimum(scipy.special.ndtr(-gaps * math.sqrt(freedom) / _REACH_OF_SWAPS), _ERROR_OF_SWAPS)
     swaps = np.max(chances * abs(energy / m - energy_of_last), where=gaps > 0, initial=0)
     return risk._replace(fluctuation=risk.fluctuation + _missing(risk, freedom) + swaps)
