@@ -79,7 +79,7 @@ def test_a_page_works_as_shown(cli, clone, page):
 def test_an_example_runs(cli, clone, example, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [example.name])
     if example.name == "open_questions.py":  # It takes half an hour.
-        runpy.run_path(str(example))["constants"](n=64)
+        runpy.run_path(str(example))["constants"](n=512)
     else:
         runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out
