@@ -35,7 +35,7 @@ MEASUREMENTS = {
 _INTRODUCTION = (
     'The claims of "Risk Comparisons in Linear Regression" (Wu, Bartlett, Kakade, Lee and Yu), measured. Risks at '
     "n ≤ 1024 are on samples, eight trials each, and settings are tuned on four others. Larger n are predicted: "
-    "exactly for SGD, and by a random-matrix approximation for GD and ridge. Predictions that may be rounding error "
+    "exactly for SGD, and by a random-matrix approximation for GD and ridge. Risks that are withheld "
     "are left out. The paper names no base for the logarithm in SGD's schedule. Here it is 2 (algo.log_base=2), "
     "because only that takes the step down to η/n; with base e, Proposition 2.2 and Corollary 5.3 fail. Each claim has "
     "a control, a near but false twin that the same rule should contradict. A verdict is evidence on these problems, "
@@ -54,14 +54,12 @@ def _measurement(unit: str) -> str:
 def _for_rules(row: Row) -> dict[str, Any]:
     """The columns that the rules need and results.csv lacks.
 
-    A row is `trusted` if its run finished and its risk is not rounding error. Each term of a bound gets a column
-    such as `ridge_upper.variance`.
+    A row is `trusted` if it has a risk. Each term of a bound gets a column such as `ridge_upper.variance`.
     """
     if not isinstance(row, SettingRow):
         return {"trusted": True}
-    is_trusted = row.status == "finished" and not row.lost_in_rounding
     terms = {f"{name}.{term}": value for name, bound in row.bounds.items() for term, value in bound.terms.items()}
-    return {"trusted": is_trusted, "variance": row.variance, "row": row} | terms
+    return {"trusted": row.status == "finished", "variance": row.variance, "row": row} | terms
 
 
 def _command(name: str, seed: int) -> str:

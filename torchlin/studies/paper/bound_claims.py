@@ -25,8 +25,8 @@ def _bound(rows: pd.DataFrame, name: str, is_lower: bool, without: str | None) -
     bound, risk = applicable[kept_terms].sum(axis=1), applicable["risk"]
     title = f"{name}, without its factor c₁"
     if is_lower:
-        return bounded(applicable.assign(ratio=bound / risk), "bound/risk", title)
-    return bounded(applicable.assign(ratio=risk / bound), "risk/bound", title)
+        return bounded(applicable.assign(ratio=bound / risk), "terms/risk", title)
+    return bounded(applicable.assign(ratio=risk / bound), "risk/terms", title)
 
 
 def _bounds(
@@ -37,8 +37,8 @@ def _bounds(
     found = {name: _bound(rows, name, name == lower, without) for name in (upper, lower) if name}
     return together(
         found,
-        "The ratios are taken at every setting tried where the bound applies. They leave out the bound's factor "
-        f"c_{{1}}, and so tell how large it must be. c_{{2}} and c_{{3}} are the measured ones. {BOUNDED}",
+        "The ratios are taken at every setting tried where the bound applies. They have the sum of its terms without the "
+        f"factor c_{{1}}, and so tell how large it must be. c_{{2}} and c_{{3}} are the measured ones. {BOUNDED}",
     )
 
 
