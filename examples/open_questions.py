@@ -130,7 +130,7 @@ def paper_limits():
     """
     algos = {"gd": "gd", "sgd": "sgd", "four epochs": MultiEpochSGD(order="fixed", epochs=4)}
     algos["constant pass"] = TailSGD(average_last=0)
-    for n, m in (1024, 9), (1e4, 49), (1e6, 2668):
+    for n, m in (1024, 9), (1e4, 49):
         tail = round(n**1.8)
         problem = Table([0.998 / m, 0.002 / tail], [1 / m, 0], [m, tail], noise_var=0)
         gd, sgd, epochs, constant = torchlin.compare(algos, problem, n=n, method="predict").best["risk"]

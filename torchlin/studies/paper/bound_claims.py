@@ -37,8 +37,8 @@ def _bounds(
     found = {name: _bound(rows, name, name == lower, without) for name in (upper, lower) if name}
     return together(
         found,
-        "The ratios are taken at every setting tried where the bound applies. They have the sum of its terms without the "
-        f"factor c_{{1}}, and so tell how large it must be. c_{{2}} and c_{{3}} are the measured ones. {BOUNDED}",
+        "The ratios are taken at every setting tried where the bound applies. They have the sum of its terms, and so "
+        f"tell how large the factor c_{{1}} must be. c_{{2}} and c_{{3}} are the measured ones. {BOUNDED}",
     )
 
 
