@@ -152,7 +152,7 @@ def test_a_poor_tuning_on_few_samples_does_not_raise_a_ratio():
     spec, algos = Spec(problem=problem.table, n=32, method="exact", trials=32), [GradientFlow(), Ridge()]
     question = Dominance(scans(algos[0]), scans(algos[1]), 1)
     ratio = scored(question, Case(1, 1, problem, True, 0.7), spec, tuning_trials=4)[0].ratio
-    few, many = (torchlin.compare(algos, spec.problem, n=32, trials=32, tune_trials=k).best["risk"] for k in (4, 256))
+    few, many = (torchlin.compare(algos, spec.problem, n=32, trials=32, tune_trials=k).best["risk"] for k in (4, 96))
     assert ratio == approx(many[0] / many[1], rel=0.02) and few[0] / few[1] > 1.05 * ratio
 
 

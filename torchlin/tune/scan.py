@@ -178,6 +178,9 @@ class Scan:
         self._algorithms: dict[str, Algorithm] = {}
         self._reaches_zero: dict[int, bool] = {}  # By n.
 
+    def on_trials(self, trials: range) -> "Scan":
+        return Scan(self.space, trials, self.spacing)
+
     def job(self, spec: Spec, setting: Setting) -> Job:
         if len(self._algorithms) > _KEPT_ALGORITHMS:
             self._algorithms.clear()

@@ -152,6 +152,10 @@ class Dominance:
     def scans(self) -> Sequence[Scan]:
         return [*self.ours, *self.theirs]
 
+    def on_trials(self, trials: range) -> "Dominance":
+        ours, theirs = ([scan.on_trials(trials) for scan in side] for side in (self.ours, self.theirs))
+        return Dominance(ours, theirs, self.snr)
+
     def _worst_target(
         self, ours: _Side, theirs: _Side, walk: _Walk, floor: float, doubted: Doubted
     ) -> tuple[Array, float]:

@@ -71,6 +71,9 @@ class Question(Protocol):
     ) -> Case | None:
         """The case of the worst target on the problem's spectrum. The ratios that it passes over go to `doubted`."""
 
+    def on_trials(self, trials: range) -> "Question":
+        """The same question for method=exact, with its scans on other trials."""
+
     def as_given(self, spec: Spec, problem: Flat) -> Case | None:
         """The case of the problem with its own target."""
 

@@ -9,8 +9,8 @@ from torchlin.evaluate.spec import Spec
 from torchlin.predict.threads import in_one_thread
 from torchlin.progress import SearchProgress
 from torchlin.settings import SettingError
-from torchlin.studies.worst_case import rounds
-from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Question
+from torchlin.studies.worst_case import problems, rounds
+from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Question
 from torchlin.studies.worst_case.report import unconfirmed_text
 from torchlin.studies.worst_case.rounds import Finalist, PointRow, Winners
 from torchlin.studies.worst_case.scoring import WorstRow, confirmed, scored
@@ -20,6 +20,7 @@ from torchlin.wording import brief, number
 
 _WORTH_SCORING = 1.02  # A reserve is scored only if it promises so many times the ratio that has been confirmed.
 _OTHER_SEED = 2**32  # Added to the seed, it gives samples that no other seed of the user's is likely to.
+_FRESH_TRIALS, _FRESH_RESERVES = 32, 6  # With 4 trials, ratios scatter by several percent, and so does their order.
 _MOST_UNDERRATED = 1.1  # The tuner's ratio is taken to be at most so many times the search's.
 
 
@@ -83,22 +84,22 @@ class AtSize:
         return best
 
     def _chosen_by_samples(self, search: Search, finalists: Sequence[Finalist]) -> list[WorstRow]:
-        """The rows of the problem that is worst on fresh samples.
+        """The rows of the problem that is worst on more and fresh samples, on which its target is chosen anew.
 
         The search's own ratios are flattered by its few samples, and no problem may be chosen on the reported ones.
         """
-        reserves = (search.quickly(point, NO_SHORTCUTS) for each in finalists for point in each.reserves[:1])
-        cases = [*(each.case for each in finalists), *filter(None, reserves)]
         other_samples = replace(self.spec, seed=(self.spec.seed + _OTHER_SEED) % 2**64)
-
-        def fresh_ratio(case: Case) -> float:
-            search.progress.advance(f"fresh samples are checking a ratio of {number(case.ratio)}")
-            if not (rows := scored(self.question, case, other_samples, self.tuning_trials)):
-                search.doubted.note(case.ratio)
-            return rows[0].ratio if rows else 0
-
-        ranked = sorted(cases, key=fresh_ratio, reverse=True) if len(cases) > 1 else cases
-        return next(filter(None, (scored(self.question, case, self.spec, self.tuning_trials) for case in ranked)), [])
+        trials = range(self.spec.trials, self.spec.trials + max(self.tuning_trials, _FRESH_TRIALS))
+        fresh = Search(self.question.on_trials(trials), other_samples, search.progress)
+        for each in sorted(finalists, key=lambda each: -each.case.ratio):
+            if not fresh.worst or each.case.ratio > fresh.worst.ratio:
+                for point in problems.point_of(each.case.problem), *each.reserves[:_FRESH_RESERVES]:
+                    fresh.quickly(point, NO_SHORTCUTS)
+        for case in sorted((each.case for each in fresh.checked.values()), key=loss_of):
+            if rows := scored(self.question, case, self.spec, self.tuning_trials):
+                return rows
+            search.doubted.note(case.ratio)
+        return []
 
     def _nothing_found(self) -> SettingError:
         cause = f"At n={brief(self.spec.n)}, every problem tried came with a warning"

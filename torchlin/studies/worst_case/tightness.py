@@ -46,6 +46,9 @@ class Tightness:
     is_lower: bool
     snr: float
 
+    def on_trials(self, trials: range) -> "Tightness":
+        return replace(self, scans=[scan.on_trials(trials) for scan in self.scans])
+
     def ratio(self, risk: Array | float, bound: Array | float) -> Array:
         """How far the bound fails: infinitely where an upper bound is not positive, and 0 if a number is NaN."""
         with np.errstate(all="ignore"):
