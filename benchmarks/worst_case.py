@@ -19,7 +19,7 @@ from commands import RELEASE, ROOT, release_tree
 import torchlin
 
 RIDGE = "study.algos=[ridge]"
-CONSTANTS = "bounds.c2=2 bounds.c3=4"
+CONSTANTS = "bounds.c1=1 bounds.c2=2 bounds.c3=4"
 EPOCHS = "study.algos=[gd,sgd] study.against=[multi_epoch_sgd] +study.set.multi_epoch_sgd={epochs:4,order:fixed}"
 COMMANDS = {
     "filters": f"{RIDGE} study.against=[gd]",

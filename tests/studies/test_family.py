@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchlin.algorithms import GD, PCR, SGD, GradientFlow, Ridge
+from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, Ridge
 from torchlin.config import changed
 from torchlin.evaluate.spec import Spec
 from torchlin.problems import Table
@@ -42,6 +42,12 @@ def test_a_winner_gives_a_family_that_holds_far_beyond_its_check(question, bands
     assert row.is_confirmed and all(law.power.denominator <= 12 for band in family.bands for law in band)
     far = tuned_on(question, Spec(problem=Table(1, 1), n=10**16, method="predict"), family)
     assert far.is_confirmed and far.ratios[0] > 10 * row.ratios[-1]
+
+
+def test_a_winner_next_to_an_infinite_risk_gives_a_family_too():
+    winner = SimpleNamespace(n=10**4, bands=[[9.99e-5, 6.7e-15, 10_002]], noise_var=1.0)
+    (row,) = family_from(over(OLS(), Ridge()), SPEC, winner)
+    assert row.is_confirmed and row.family["bands"][0]["multiplicity"] == [0.9, 1]
 
 
 @pytest.mark.parametrize(

@@ -280,6 +280,17 @@ def tuned_on(question: Question, spec: Spec, family: Family) -> FamilyRow:
     return FamilyRow(family=family.summary, sizes=sizes, ratios=ratios)
 
 
+def _below_n(family: Family) -> Family:
+    """The family with 0.9·n coordinates in place of n, at which least squares has no finite risk.
+
+    A winner with n ± 2 of them is rounded to that, since a law has no term to add.
+    """
+    bands = [
+        band._replace(multiplicity=Law(0.9, 1)) if band.multiplicity == Law(1, 1) else band for band in family.bands
+    ]
+    return family._replace(bands=bands)
+
+
 def family_from(question: Question, spec: Spec, winner: WorstRow) -> list[FamilyRow]:
     """The family of the winner at the largest size, with its check. There is none if it can't be followed."""
     spec, start = replace(spec, n=winner.n), problems.point_of(Flat.of_rows(winner.bands, winner.noise_var))
@@ -288,4 +299,9 @@ def family_from(question: Question, spec: Spec, winner: WorstRow) -> list[Family
     with SearchProgress("looking for a formula", _ABOUT_SPECTRA) as progress, in_one_thread():
         ends = _followed(question, spec, start, progress)
         family = _Fit(question, spec, progress, ends).family() if len(ends) == 2 else None
-        return [tuned_on(question, spec, family)] if family else []
+        if not family:
+            return []
+        row = tuned_on(question, spec, family)
+        if not row.is_confirmed and (fewer := _below_n(family)) != family:
+            row = tuned_on(question, spec, fewer)
+        return [row]

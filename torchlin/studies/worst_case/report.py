@@ -198,6 +198,7 @@ def _notes(asked: Asked, units: Sequence[Unit]) -> list[str]:
         f"{number(_own_ratio(asked, unit))}, which is what study=compare gives."
         for unit in units
         for side in unit[0].returns_zero
+        if not math.isclose(_own_ratio(asked, unit), unit[0].ratio, rel_tol=SPARE)
     ]
     unchecked = [
         f"At n={brief(row.n)}, rare samples carry the risk on the worst problem, so sampling can't check its ratio."
