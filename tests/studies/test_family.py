@@ -45,7 +45,7 @@ def test_a_winner_gives_a_family_that_holds_far_beyond_its_check(question, bands
 
 
 def test_a_winner_next_to_an_infinite_risk_gives_a_family_too():
-    winner = SimpleNamespace(n=10**4, bands=[[9.99e-5, 6.7e-15, 10_002]], noise_var=1.0)
+    winner = SimpleNamespace(n=N, bands=[[9.99e-9, 6.7e-27, N + 2]], noise_var=1.0)
     (row,) = family_from(over(OLS(), Ridge()), SPEC, winner)
     assert row.is_confirmed and row.family["bands"][0]["multiplicity"] == [0.9, 1]
 

@@ -318,9 +318,9 @@ def test_a_proven_bound_is_bounded_by_default_and_smaller_constants_are_refuted(
     assert weak.summary["worst_case"]["verdict"] == "bounded" and "the bound fails, and needs c1 of" in repr(weak)
     assert "refute the constants c2=1 and c3=1" in repr(false) and "With the defaults, c2=2 and c3=4" in repr(false)
     assert "numerical counterexamples" not in repr(false)
-    # The bound is then about 1, and least squares has d/(n − d − 1) at d = n − 2.
+    # The bound is then about 1, and least squares has d/(n − d − 1), which is n/5 at d = n − 6.
     last = false.summary["worst_case"]["found"][-1]
-    assert false.summary["worst_case"]["verdict"] == "unbounded" and last["ratio"] > 0.99e8
+    assert false.summary["worst_case"]["verdict"] == "unbounded" and last["ratio"] > 1e8 / 5
 
 
 def test_a_ratio_is_not_bounded_just_because_the_large_ones_are_withheld(short, monkeypatch):

@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
     weaker: float  # Down to μ over this,
     stronger: float  # and up to μ times this.
     stride: int  # Elsewhere, one setting in so many is kept.
-    interpolates_sample: bool  # Whether those go on by another factor of n, to no regularisation.
+    interpolates_sample: bool  # Whether those go on to no regularisation.
     thinning: int = 1  # A sparse scan keeps one setting in so many.
     in_focus: tuple[float, ...] = (0.01, 0.04, 0.15, 0.5, 1.4)  # The logarithmic distances to try around a focus.
 
@@ -170,6 +170,16 @@ def _sample_eigenvalues(spec: Spec) -> Array:
     return lam + np.cumsum((lam * m)[::-1])[::-1] / float(spec.n)
 
 
+def _spread(spec: Spec) -> float:
+    """At most how many times below its band an eigenvalue of the sample lies.
+
+    That is n, unless the top bands have k coordinates very near n. The lower edge is then at about λ((n − k)/2n)².
+    """
+    n = float(spec.n)
+    nearest = abs(np.cumsum(spec.spectrum.bands().multiplicity) - n).min()
+    return max(n, (2 * n / (nearest + 1)) ** 2)
+
+
 class Scan:
     """One algorithm's settings, on any spectrum. Close ones are a factor of `spacing` apart."""
 
@@ -221,14 +231,14 @@ class Scan:
             self._reaches_zero[spec.n] = any(map(is_zero, filter(None, jobs)))
         return self._reaches_zero[spec.n]
 
-    def _around_eigenvalues(self, places: Array, sign: int, layout: _Layout, n: int) -> Array:
+    def _around_eigenvalues(self, places: Array, sign: int, layout: _Layout, spread: float) -> Array:
         """Powers of the spacing. `places` are those at which the regularisation is each eigenvalue of the sample.
 
         `sign` is 1 if the regularisation grows with the knob, and −1 if it falls.
         """
         step = math.log(self.spacing)
         weaker, stronger = math.log(layout.weaker) / step, math.log(layout.stronger) / step
-        weakest = weaker + math.log(n) / step if layout.interpolates_sample else weaker
+        weakest = weaker + math.log(spread) / step if layout.interpolates_sample else weaker
         below, above = (weakest, stronger) if sign > 0 else (stronger, weakest)
         powers = np.arange(math.floor(places.min() - below), math.ceil(places.max() + above) + 1)
         distance = sign * (places[:, None] - powers)  # Positive where the regularisation is below the eigenvalue.
@@ -254,7 +264,7 @@ class Scan:
         of_bands = np.log(end * (_sample_eigenvalues(spec) / strength) ** sign)
         return _Placing(layout, sign, of_bands, at_limit=layout is _COSTLY and knob.limits[1] in ends)
 
-    def _points(self, knob: Knob, placing: _Placing, n: int) -> list[Any]:
+    def _points(self, knob: Knob, placing: _Placing, spec: Spec) -> list[Any]:
         """The knob's values to try. They are close where the regularisation is near an eigenvalue of the sample."""
         floor, ceiling = knob.limits
         if not placing.sign:
@@ -262,7 +272,7 @@ class Scan:
             number = min(2 + int(3 * math.log(high / low)), _PLAIN_POINTS)
             return sorted({*grid(knob, low, high, number), *knob.also})
         places = placing.of_bands / math.log(self.spacing)
-        values = self.spacing ** self._around_eigenvalues(places, placing.sign, placing.layout, n)
+        values = self.spacing ** self._around_eigenvalues(places, placing.sign, placing.layout, _spread(spec))
         ends = knob.limits if self.space.has_range(knob.key) else [ceiling] if placing.at_limit else []
         return sorted({*_as_points(knob, np.append(values, ends)), *knob.also})
 
@@ -273,7 +283,7 @@ class Scan:
             points = _around(focus, knob, placing)
         elif knob:
             thinning = placing.layout.thinning if is_sparse else 1
-            points = self._points(knob, placing, spec.n)[::-thinning][::-1]  # The largest is always kept.
+            points = self._points(knob, placing, spec)[::-thinning][::-1]  # The largest is always kept.
         jobs = [self._job_unless_refused(spec, _setting(others, knob, point)) for point in points]
         values, in_doubt = Coefficients.refused(len(jobs), len(spec.spectrum.bands().eigenvalue))
         if accepted := [job for job in jobs if job]:
