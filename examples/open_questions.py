@@ -56,14 +56,10 @@ class NegativeRidge:
 
 
 def signed(n=(32, 128)):
-    """Steps near 2/gram and penalties near the edge are where the prediction warns, so this search samples."""
+    """Steps near 2/gram and penalties near the edge are out of the prediction's reach, so this search samples."""
     rivals = {"ridge": Ridge(), "negative ridge": NegativeRidge()}
     study = torchlin.worst_case([GD()], rivals, n=n, tune="free", bands=2, method="exact", trials=32, tune_trials=4)
     show("GD with any step over ridge of either sign", study)
-    # A sampled search tries few spectra, and often misses this one.
-    problem = Table([0.08925, 0.01825], [0.04667, 0.4866], [11, 1])
-    best = torchlin.compare({"gd": GD()} | rivals, problem, n=32, tune="free", trials=32, tune_trials=4).best["risk"]
-    print(f"on {problem.bands()}: {best[0] / min(best[1:]):.4g}")
 
 
 ORDERS = "fixed", "reshuffle", "replacement"

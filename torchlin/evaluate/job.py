@@ -70,7 +70,7 @@ class Job:
 
     def _check(self, plan: Plan) -> None:
         if obstacle := _OBSTACLES[self.method](self, plan):
-            methods = [method for method in _OBSTACLES if not (method == "predict" and self.spec.predicts_twin)]
+            methods = [method for method in _OBSTACLES if not (method == "predict" and self.spec.is_data_set)]
             others = [f"method={method}" for method in methods if not _OBSTACLES[method](self, plan)]
             remedy = f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
             if self.spec.metrics and not plan.loop:
@@ -101,7 +101,7 @@ class Job:
 
     def or_predict(self, remedy: str) -> str:
         """A remedy as a sentence, which also offers method=predict where that may serve."""
-        serves = self.spec.design == "gaussian" and not (self.spec.predicts_twin or _why_not_predict(self, self.plan))
+        serves = self.spec.design == "gaussian" and not (self.spec.is_data_set or _why_not_predict(self, self.plan))
         return f"{remedy}, or use method=predict." if serves else f"{remedy}."
 
     @property

@@ -80,7 +80,7 @@ def one_large_trial(job: Job, curve: Curve) -> Tail | None:
 
 def large_step(job: Job, curve: Curve) -> LargeStep | None:
     form = curve.plans[0].plan.form
-    return scheme_of(form).large_step(job.spec.target()) if form and not job.spec.predicts_twin else None
+    return scheme_of(form).large_step(job.spec.target()) if form and not job.spec.is_data_set else None
 
 
 def expected_risk(job: Job, steps: list[int]) -> Array:

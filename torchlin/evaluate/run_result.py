@@ -131,7 +131,7 @@ def result(job: Job, curve: Curve, summary: dict[str, Any]) -> Result:
         raise SettingError(" ".join(caveat.text for caveat in curve.caveats))
     bounds = bounds_table(job.spec.instance, curve)
     table, is_sampled = _curves_table(job, curve, bounds), len(curve.trials) > 0
-    if job.spec.predicts_twin and is_sampled and curve.ended:
+    if job.spec.is_data_set and is_sampled and curve.ended:
         table["gaussian_twin"], twin = twin_of(job, curve)
         summary = summary | {"gaussian_twin": twin}
     by_trial = {

@@ -80,8 +80,8 @@ class Spec(Keys):
         return Instance(self.full_spectrum, self.n, self.design == "gaussian", self.constants)
 
     @property
-    def predicts_twin(self) -> bool:
-        """Whether the problem is a data set. The formulas for Gaussian rows then hold only for its Gaussian twin."""
+    def is_data_set(self) -> bool:
+        """If so, the formulas for Gaussian rows hold only for its Gaussian twin."""
         return isinstance(self.spectrum, Population)
 
     def target(self, adapts: bool = False) -> Target:

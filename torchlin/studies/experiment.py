@@ -17,11 +17,10 @@ from torchlin.tune.axes import Maker
 
 
 class Unit(NamedTuple):
-    """Work that is saved as a whole, under a name that must change whenever its meaning does."""
+    """Work that is saved as a whole."""
 
     work: Callable[..., Sequence[Row]]
     row: type[Row]
-    known: Mapping[str, Any] = {}  # Fields that its saved rows may lack.
     own_code: Callable[[], OwnCode] = dict  # What the user's code in it computes on a tiny problem.
     needs: Sequence[str] = ()  # Earlier units, whose rows are the arguments of its work.
 

@@ -85,7 +85,7 @@ class SelectingStudy(AlgorithmStudy):
         text = super()._introduction(spec, rows)
         if not self._has_rule:
             return text
-        copies = ", where the copies of a row count as one weighted row" if spec.predicts_twin else ""
+        copies = ", where the copies of a row count as one weighted row" if spec.is_data_set else ""
         return (
             f"{text} Each reported trial chose its own setting by {self.select}: {RULES[self.select]}{copies}. The "
             "table has the median of those settings. The oracle is one setting for all trials, tuned on the "

@@ -87,7 +87,7 @@ class Selection:
             return f"it leaves out a fifth of the rows, and n={self.spec.n}. Give n={FOLDS} or more."
         if self.rule == "gcv" and not self._are_filters:
             return "it needs the trace of a spectral filter, such as GD or ridge. Use study.select=cv."
-        if self.rule == "discrepancy" and self.spec.predicts_twin:
+        if self.rule == "discrepancy" and self.spec.is_data_set:
             return "it needs the variance of the noise, which a data set doesn't tell. Use study.select=cv."
         if self.rule == "discrepancy" and self._from_most_regularised() is None:
             return "it needs one tuned key that orders the settings by their regularisation. Use study.select=cv."
