@@ -9,10 +9,10 @@ import numpy as np
 
 from torchlin.bounds.terms import SLACK
 from torchlin.caveats import Caveat, Kind
-from torchlin.evaluate import rare_samples
+from torchlin.evaluate import heavy_tails
 from torchlin.evaluate.curve import ROUNDING, Curve
+from torchlin.evaluate.heavy_tails import UNSEEN, Tail, expected_risk, is_far_above, large_step
 from torchlin.evaluate.job import Job
-from torchlin.evaluate.rare_samples import UNSEEN, Tail, expected_risk, is_far_above, large_step
 from torchlin.predict.schemes import scheme_of
 from torchlin.wording import brief, steps_text
 
@@ -99,12 +99,12 @@ def _without_doubtful_means(job: Job, curve: Curve, checks: Sequence[Check]) -> 
 
 def vetted_quickly(job: Job, curve: Curve) -> Curve:
     """For a setting that a study only lists. It makes no prediction, and gives no warning about a true number."""
-    return _without_doubtful_means(job, curve, (rare_samples.near_interpolation, rare_samples.one_large_trial))
+    return _without_doubtful_means(job, curve, (heavy_tails.near_interpolation, heavy_tails.one_large_trial))
 
 
 def vetted_choices(job: Job, curve: Curve) -> Curve:
     """For risks for which each trial chose its own setting. The job is a typical one of those."""
-    return _without_doubtful_means(job, curve, (rare_samples.one_large_trial,))
+    return _without_doubtful_means(job, curve, (heavy_tails.one_large_trial,))
 
 
 def vetted(job: Job, curve: Curve) -> Curve:
@@ -112,5 +112,5 @@ def vetted(job: Job, curve: Curve) -> Curve:
     warnings = [] if np.isnan(curve.risk[-1]) else list(islice(_instability(job, curve), 1))
     if not len(curve.trials) and (form := curve.plans[0].plan.form) and form.assumption:
         warnings.append(Caveat(Kind.OTHER, form.assumption))
-    checks = rare_samples.near_interpolation, rare_samples.unseen_tail, rare_samples.one_large_trial
+    checks = heavy_tails.near_interpolation, heavy_tails.unseen_tail, heavy_tails.one_large_trial
     return _without_doubtful_means(job, replace(curve, caveats=[*curve.caveats, *warnings]), checks)

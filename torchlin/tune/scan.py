@@ -18,8 +18,8 @@ from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Algorithm
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.evaluator import evaluator_for
+from torchlin.evaluate.heavy_tails import near_interpolation
 from torchlin.evaluate.job import Job
-from torchlin.evaluate.rare_samples import near_interpolation
 from torchlin.evaluate.spec import Spec
 from torchlin.predict.scheme import Coefficients, Scheme
 from torchlin.predict.schemes import scheme_of
