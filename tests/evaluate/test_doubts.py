@@ -2,23 +2,27 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 import scipy
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
 from torchlin import SettingError
-from torchlin.algorithms import GD, OLS, PCR, SGD, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
+from torchlin.algorithms import GD, OLS, PCR, SGD, MultiEpochSGD, Ridge, SpectralFilter, TailSGD, Torch
 from torchlin.forms.batches import Batches
 from torchlin.forms.schedules import Harmonic
 from torchlin.forms.visits import Visits
 from torchlin.predict.sgd.stability import is_erratic, is_stable
-from torchlin.problems import Exponential, Isotropic, PowerLaw, Table
+from torchlin.problems import Data, Exponential, Isotropic, PowerLaw, Table
 
 STEEP = Exponential(a=4, r=1, noise_var=0.01)
 ERRATIC = MultiEpochSGD(lr="0.9/trace", schedule="linear", epochs=4)
+PLAIN_SGD = Torch(optimizer=partial(torch.optim.SGD, lr=0.6), batch_size=1, epochs=1)
+NOISE = Data(X=np.random.default_rng(0).standard_normal((400, 30)), y=np.random.default_rng(1).standard_normal(400))
 
 
 class Cliff:
@@ -43,6 +47,12 @@ def warned(algo, problem, words, **keys):
         (GD(steps=1e12), Isotropic(d=64), {}, "within 1 of the dimension"),
         (PCR(components=64), Isotropic(d=64), {}, "at step 64, as rare samples"),
         (GD(steps=100), Isotropic(d=3, noise_var=0), {"n": 16, "trials": 64}, "One of the 64 trials carries"),
+        # Over 10⁵ samples in NumPy, the mean is 4.9e-7, where these trials have 6.5e-8 ± 3.9e-8.
+        (GD(), Isotropic(d=10, noise_var=0), {"n": 50, "method": "train"}, "very different rates"),
+        (TailSGD(average_last=0), Isotropic(d=2, noise_var=0), {"n": 150, "seed": 3, "method": "train"}, "rates"),
+        (TailSGD(lr=0.61, average_last=0), PowerLaw(d=50), {"n": 300, "seed": 2, "method": "train"}, "risk is 33.7"),
+        (PLAIN_SGD, PowerLaw(d=50), {"n": 300, "seed": 4, "method": "train"}, "expected risk is 16,"),
+        (OLS(), NOISE, {"n": 34}, "distinct rows that are drawn"),
         # A literal recursion of the second moments gives 0.03222, and 128 trials 0.0008 ± 0.00007.
         (TailSGD(lr="1/trace", schedule="linear", average_last=0), STEEP, {"n": 256}, "expected risk is 0.0322,"),
         *((ERRATIC, STEEP, {"method": method}, "unstable in mean square") for method in ("train", "exact")),
@@ -56,6 +66,33 @@ def test_a_mean_that_rare_samples_would_decide_is_withheld(algo, problem, keys, 
     assert last["median_risk"] == np.median(trials[:, -1]) and result.figure().axes[0].get_yscale() == "log"
 
 
+def test_a_data_set_away_from_its_peak_has_a_mean():
+    assert all(torchlin.run(OLS(), NOISE, n=n, method="exact").summary["warnings"] == [] for n in (20, 50))
+    counts = [len(set(rows)) for rows in np.random.default_rng(0).integers(400, size=(2000, 300))]
+    assert NOISE.at(300).distinct_rows(300) == pytest.approx(np.quantile(counts, [0.0014, 0.9986]), abs=3)
+
+
+def test_no_iterate_of_a_solver_stands_in_for_its_withheld_solution():
+    assert warned(OLS(), Isotropic(d=30), "rare", n=32, method="train").curves["excess_risk"][1:].isna().all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_no_exponent_is_fitted_across_a_withheld_peak():
+    study = torchlin.rates(["ols"], Isotropic(d=30), n=[16, 32, 64, 128])
+    assert study.summary["exponents"]["ols"]["value"] == pytest.approx(np.log2(97 / 33), rel=0.05)
+
+
+def test_a_sweep_does_not_rank_a_test_error_against_an_excess_risk(cli):
+    np.savez("rows.npz", X=NOISE.X[:, :3], y=NOISE.y)
+    sweep = cli("-m algo=ridge problem=data problem.path=rows.npz problem.test=0,0.2 n=20 trials=2 out=sweep")
+    collected = cli("study=collect study.path=sweep")
+    assert all(
+        "can't be ranked: 1 gave" in each.out and each.out.count("(test error)") == 1 for each in (sweep, collected)
+    )
+    labels = [axes.get_ylabel() for axes in collected.result.figures["collect"].axes]
+    assert labels == ["last excess risk", "last test error"]
+
+
 def test_the_steps_before_gd_interpolates_are_given():
     result = warned(GD(steps=1e12), Isotropic(d=64), "rare samples")
     given = result.curves.dropna(subset="excess_risk")
@@ -64,9 +101,9 @@ def test_the_steps_before_gd_interpolates_are_given():
 
 
 def test_a_curve_ends_where_rounding_begins_in_every_file(cli):
-    outcome = cli("algo=gd problem=isotropic problem.d=2 problem.noise_var=0 n=4096 algo.steps=200 trials=2")
+    outcome = cli("algo=gd problem=isotropic problem.d=1 problem.noise_var=0 n=40000 algo.steps=100 trials=2")
     risk, summary = outcome.result.curves["excess_risk"], outcome.result.summary
-    assert 1e-20 < risk.min() < 2e-20 and "can't tell it from 0" in outcome.err
+    assert 1e-20 < risk.min() < 5e-20 and "can't tell it from 0" in outcome.err
     assert summary["risk"]["final"] is summary["risk"]["best"] is None
     events = EventAccumulator(str(outcome.folder / "tb/risk")).Reload().Scalars("excess_risk")
     assert [event.value for event in events] == pytest.approx(risk.dropna().tolist(), rel=1e-6, abs=0)

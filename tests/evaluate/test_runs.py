@@ -71,7 +71,7 @@ def test_extremes_give_numbers_or_a_refusal(problem, n):
         try:
             result = torchlin.run(algo, problem, n=n, trials=1, method=method)
         except torchlin.SettingError as refusal:
-            assert re.search(r"[Uu]se method=|or sample|is infinite", str(refusal))
+            assert re.search(r"[Uu]se method=|or sample|Regularise", str(refusal))
             continue
         answers += 1
         assert result.summary["status"] == "finished", (algo, method)

@@ -151,7 +151,9 @@ def test_curves_that_coincide_are_both_visible():
     study = torchlin.rates(["gd", "ridge", "sgd"], "power_law", n=[1e4, 1e8], method="predict")
     gd, ridge, sgd = (line for line in study.figures["rates"].axes[0].lines if line.get_marker() in list("osD"))
     assert ridge.get_markerfacecolor() == "none" and ridge.get_markersize() > 1.5 * gd.get_markersize()
-    assert ridge.is_dashed() and not sgd.is_dashed() and repr(study).startswith("The tuned risk goes like n^-0.66")
+    assert (
+        ridge.is_dashed() and not sgd.is_dashed() and repr(study).startswith("The tuned excess risk goes like n^-0.66")
+    )
 
 
 def test_a_font_without_raised_digits_draws_every_label():

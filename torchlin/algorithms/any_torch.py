@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales, parse_step
-from torchlin.algorithms.sgd import ANY_N, batches
+from torchlin.algorithms.sgd import ANY_N, MultiEpochSGD, batches
 from torchlin.forms.batches import Order
 from torchlin.forms.loop_description import Loop
 from torchlin.modes import Needs
@@ -82,6 +82,17 @@ class Torch:
 
     def _lr(self) -> float | str | None:
         return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
+
+    @property
+    def as_built_in(self) -> MultiEpochSGD | None:
+        """The same steps as an algorithm that can be predicted, if they are plain SGD's on small batches."""
+        keys = dict(self.optimizer.keywords) if isinstance(self.optimizer, partial) else {}
+        is_plain = "lr" in keys and keys.keys() <= {"lr", "momentum", "nesterov", "weight_decay"}
+        if _class(self.optimizer) is optim.SGD and is_plain and not self.scheduler and self.batch_size != "n":
+            rows = {"epochs": self.epochs, "batch_size": self.batch_size, "order": self.order}
+            with suppress(SettingError):  # Such as a momentum of 1.
+                return MultiEpochSGD(schedule="constant", **rows, **keys)
+        return None
 
     def _overridden(self) -> tuple[str, ...]:
         """The optimizer's keys that the scheduler sets anew, as OneCycleLR and CyclicLR do."""

@@ -46,4 +46,6 @@ def best_step(job: Job, curve: Curve) -> Best | None:
         return None
     shifts = np.unique(np.arange(_SPLITS) * len(curve.trials) // (2 * _SPLITS))
     risks = np.transpose([_at_the_others_best(np.roll(curve.trials[:, rows], shift, axis=0)) for shift in shifts])
+    if rows[0] == 0 and risks.mean() > curve.risk[0]:  # The risk of the start has no noise.
+        return Best(0, curve.risk[0], curve.se[0])
     return Best(row, risks.mean(), standard_error(risks).mean())

@@ -19,6 +19,7 @@ from torchlin.wording import brief, steps_text
 BLOWN_UP = 100  # A risk of so many times the labels' variance is taken for the start of a divergence.
 
 Check = Callable[[Job, Curve], Tail | None]
+_QUICK_CHECKS = heavy_tails.near_interpolation, heavy_tails.one_large_trial, heavy_tails.scattered_rates
 
 
 def _is_quick_to_predict(job: Job) -> bool:
@@ -99,7 +100,7 @@ def _without_doubtful_means(job: Job, curve: Curve, checks: Sequence[Check]) -> 
 
 def vetted_quickly(job: Job, curve: Curve) -> Curve:
     """For a setting that a study only lists. It makes no prediction, and gives no warning about a true number."""
-    return _without_doubtful_means(job, curve, (heavy_tails.near_interpolation, heavy_tails.one_large_trial))
+    return _without_doubtful_means(job, curve, _QUICK_CHECKS)
 
 
 def vetted_choices(job: Job, curve: Curve) -> Curve:
@@ -112,5 +113,5 @@ def vetted(job: Job, curve: Curve) -> Curve:
     warnings = [] if np.isnan(curve.risk[-1]) else list(islice(_instability(job, curve), 1))
     if not len(curve.trials) and (form := curve.plans[0].plan.form) and form.assumption:
         warnings.append(Caveat(Kind.OTHER, form.assumption))
-    checks = heavy_tails.near_interpolation, heavy_tails.unseen_tail, heavy_tails.one_large_trial
+    checks = heavy_tails.unseen_tail, *_QUICK_CHECKS
     return _without_doubtful_means(job, replace(curve, caveats=[*curve.caveats, *warnings]), checks)

@@ -5,6 +5,7 @@ that may be so, and the cause with a remedy.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from torchlin.evaluate.curve import ROUNDING, Curve, some_rows
 from torchlin.evaluate.job import Job
 from torchlin.predict.scheme import LargeStep
 from torchlin.predict.schemes import predict, scheme_of
-from torchlin.problems.spectrum import Array
+from torchlin.problems.spectrum import UNDERFLOW, Array
 from torchlin.settings import SettingError
 from torchlin.wording import brief
 
@@ -24,6 +25,10 @@ FALSE_ALARMS = 0.003  # The share of runs with risks like a squared Gaussian in 
 LEAST_SHARE = 0.2  # Among many trials, one is not too large unless it carries this much of the mean.
 UNSEEN = 1.25  # An expected risk of over so many times the trials' mean is carried by samples that they lack,
 CONFIDENCE = 0.999  # if it is also outside this one-sided interval of the mean.
+FAR = 2  # So many times the mean is too far above it, whatever the standard error.
+# A risk is a remnant of the signal if it is below this share of it, and the noise is below this share of the risk.
+_SMALL = 0.01
+_FEW_TRIALS = 8  # Fewer trials measure a variance so roughly that they get the limit of this many.
 _PREDICTED_STEPS = 24  # About so many steps of a curve are checked against a prediction.
 
 
@@ -37,21 +42,25 @@ def near_interpolation(job: Job, curve: Curve) -> Tail | None:
     spectrum, n, plan = job.spec.spectrum, job.spec.n, curve.plans[0].plan
     if not (job.is_fit and spectrum.noise_var):
         return None
-    k = np.arange(max(n - NEAR, 1), min(n + NEAR, spectrum.d) + 1, dtype=float)
+    fewest, most = spectrum.distinct_rows(n)
+    k = np.arange(max(fewest - NEAR, 1), min(most + NEAR, spectrum.d) + 1, dtype=float)
     # The sample of k coordinates has its lower edge at λ(1 − √(k/n))², which is about λ((n − k)/2n)² near k = n.
-    typical_least = spectrum.eigenvalue(k) * ((abs(n - k) + 1) / (2 * n)) ** 2
+    typical_least = spectrum.eigenvalue(k) * ((abs(k.clip(fewest, most) - k) + 1) / (2 * n)) ** 2
     negligible = np.max(NEGLIGIBLE * typical_least - spectrum.tail_trace(k) / n, initial=0)
     if negligible <= 0:
         return None
     steps, rank = np.array(curve.steps, dtype=float), min(n, spectrum.d)
     if job.is_solver:
-        where = (steps == steps[-1]) & (plan.regularisation < negligible)
+        where = (steps > 0) & (plan.regularisation < negligible)
     elif plan.form and plan.form.keeps_all_components(rank):
         where = steps >= min(rank, steps[-1])
     else:  # The regularisation at step t is like 1/t.
         where = plan.regularisation * max(steps[-1], 1) < negligible * steps
-    cause = f"n is within {NEAR} of the dimension, with next to no regularisation. {job.or_predict('Regularise more')}"
-    if abs(n - spectrum.d) <= 1:
+    rows = "The number of distinct rows that are drawn can be" if job.spec.is_data_set else "n is"
+    cause = (
+        f"{rows} within {NEAR} of the dimension, with next to no regularisation. {job.or_predict('Regularise more')}"
+    )
+    if abs(n - spectrum.d) <= 1 and not job.spec.is_data_set:
         cause = "n is within 1 of the dimension, where least squares has an infinite expected risk. Regularise more."
     return Tail(where, cause)
 
@@ -78,6 +87,21 @@ def one_large_trial(job: Job, curve: Curve) -> Tail | None:
     return None
 
 
+def scattered_rates(job: Job, curve: Curve) -> Tail | None:
+    """Without noise, each trial's risk falls at its own exponential rate, and the slowest samples carry the mean.
+
+    The risks are then about lognormal. If their logarithms have the variance v, the mean needs over e^v trials.
+    """
+    trials, spectrum = len(curve.trials), job.spec.spectrum
+    if trials < 2:
+        return None
+    median = np.median(curve.trials, axis=0)
+    is_unlearnt_signal = (spectrum.noise_var < _SMALL * median) & (median < _SMALL * spectrum.signal)
+    variance = np.log(np.maximum(curve.trials, UNDERFLOW)).var(axis=0, ddof=1)
+    cause = f"The trials converge at very different rates. {job.or_predict('Take many more trials')}"
+    return Tail(is_unlearnt_signal & (variance > np.log(max(trials, _FEW_TRIALS))), cause)
+
+
 def large_step(job: Job, curve: Curve) -> LargeStep | None:
     form = curve.plans[0].plan.form
     return scheme_of(form).large_step(job.spec.target()) if form and not job.spec.is_data_set else None
@@ -96,7 +120,7 @@ def expected_risk(job: Job, steps: list[int]) -> Array:
 def is_far_above(expected: Array, curve: Curve, rows: list[int]) -> np.ndarray:
     """Whether the expected risks at these rows are much above the trials' mean, and by more than chance."""
     mean, quantile = curve.risk[rows], scipy.special.stdtrit(len(curve.trials) - 1, CONFIDENCE)
-    return (expected > UNSEEN * mean) & (expected > mean + quantile * curve.se[rows])
+    return (expected > UNSEEN * mean) & (expected > np.fmin(mean + quantile * curve.se[rows], FAR * mean))
 
 
 def unseen_tail(job: Job, curve: Curve) -> Tail | None:
@@ -104,6 +128,10 @@ def unseen_tail(job: Job, curve: Curve) -> Tail | None:
 
     A step that is unstable in mean square is checked along the whole curve, and fails wherever it can't be checked.
     """
+    remedy = job.or_predict("Lower the step size")
+    if built_in := getattr(job.algo, "as_built_in", None):
+        job = Job(job.spec, built_in)
+        curve = replace(curve, plans=[job.typical])
     if not (step := large_step(job, curve)):
         return None
     rows = some_rows(curve.steps, _PREDICTED_STEPS)
@@ -118,5 +146,5 @@ def unseen_tail(job: Job, curve: Curve) -> Tail | None:
     cause = f"The step {step.size:.3g} is unstable in mean square."
     if far[-1]:
         cause = f"The last expected risk is {expected[-1]:.3g}, far above the mean of these trials."
-    remedy = "Lower algo.lr." if np.isnan(expected[-1]) else "Lower algo.lr, or use method=predict."
+    remedy = "Lower the step size." if np.isnan(expected[-1]) else remedy
     return Tail(beside_a_failure & np.greater(curve.steps, 0), f"{cause} {remedy}")

@@ -102,7 +102,7 @@ class Job:
     def or_predict(self, remedy: str) -> str:
         """A remedy as a sentence, which also offers method=predict where that may serve."""
         serves = self.spec.design == "gaussian" and not (self.spec.is_data_set or _why_not_predict(self, self.plan))
-        return f"{remedy}, or use method=predict." if serves else f"{remedy}."
+        return f"{remedy}, or try method=predict." if serves else f"{remedy}."
 
     @property
     def is_fit(self) -> bool:

@@ -91,6 +91,16 @@ class Population(Table):
             return list(map(self._split, generators))
         return [Split(np.arange(len(self.y)), np.arange(0), np.zeros(self.X.shape[1]), 0.0)] * len(generators)
 
+    def distinct_rows(self, n: int) -> tuple[int, int]:
+        """They are three standard deviations from the mean, where each row is drawn a Poisson number of times."""
+        share = 1 - self.test_share
+        draws = n * self._copies / (share * len(self.y))
+        missed = np.exp(-draws)
+        mean = share * np.sum(1 - missed)
+        variance = share * np.sum(missed * (1 - missed)) - (share * draws @ missed) ** 2 / n
+        spread = 3 * max(variance, 0) ** 0.5
+        return int(mean - spread), min(n, int(mean + spread) + 1)
+
     def least_sample_eigenvalue(self, n: int) -> float:
         """If a kernel has eigenvalues that float64 doesn't resolve, a few rows may lie close enough to have one."""
         return 0.0 if self.resolution else super().least_sample_eigenvalue(n)

@@ -117,6 +117,10 @@ class Spectrum(ABC):
         """λ_{k+1}, also where k + 1 rounds to k."""
         return self.eigenvalue(np.maximum(k + 1, np.nextafter(k, np.inf)))
 
+    def distinct_rows(self, n: int) -> tuple[int, int]:
+        """The fewest and the most distinct rows that a sample of n is likely to have."""
+        return n, n
+
     def least_sample_eigenvalue(self, n: int) -> float:
         """The order of the least eigenvalue of XXᵀ/n on the rows' span."""
         rank = float(min(n, self.d))

@@ -1,5 +1,6 @@
 """Results as text for the terminal."""
 
+import math
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -117,9 +118,11 @@ def _answer(result: Result) -> str:
 
 
 def _lucky_dip(result: Result) -> list[str]:
-    """Explain a best risk that is clearly above the least point of the mean curve."""
+    """Explain a best risk that is above the last one, or clearly above the least point of the mean curve."""
     risk, least = result.summary["risk"], result.curves["excess_risk"].min()
-    if is_solver(result) or risk["best"] is None or not risk["best"] - least > (risk.get("best_se") or 0) > 0:
+    if is_solver(result) or not (risk["best"] and risk.get("best_se")):
+        return []
+    if risk["best"] <= min(least + risk["best_se"], risk["final"] or math.inf):
         return []
     return [
         f"The mean curve dips to {number(least)} by chance. The best risk scores each half of the trials at the step "

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchlin.config import name_of
@@ -15,7 +16,7 @@ from torchlin.settings import SettingError
 from torchlin.storage import older_formats
 from torchlin.storage.folder import current_status, read_summary
 from torchlin.storage.load import load
-from torchlin.wording import aligned, brief, keys_text, number
+from torchlin.wording import aligned, brief, keys_text, number, risk_name
 
 # The columns that say how a run went. Every other column of the table is a setting, or a study's result.
 FIELDS = [
@@ -23,6 +24,7 @@ FIELDS = [
     "status",
     "risk",
     "risk_se",
+    "risk_name",
     "best_risk",
     "best_step",
     "diverged_trials",
@@ -79,6 +81,7 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "status": current_status(folder, summary),
         "risk": risk.get("final"),
         "risk_se": risk.get("final_se"),
+        "risk_name": risk_name(summary.get("problem", {}).get("test_share")),
         "best_risk": risk.get("best"),
         "best_step": risk.get("best_step"),
         "diverged_trials": summary.get("diverged_trials"),
@@ -131,6 +134,18 @@ def notes(lines: Sequence[Mapping[str, Any]]) -> list[str]:
     return sentences
 
 
+def is_test_error(line: Mapping[str, Any]) -> bool:
+    return bool(line["risk_name"] == risk_name(test_share=1))
+
+
+def risk_text(line: Mapping[str, Any]) -> str:
+    """A line's last or tuned risk, which is marked if it is a test error."""
+    if pd.isna(line["risk"]):
+        is_withheld = line["status"] == "finished" and line["warnings"] > 0 and pd.isna(line.get("study", np.nan))
+        return "withheld" if is_withheld else "–"
+    return number(line["risk"], line["risk_se"]) + (" (test error)" if is_test_error(line) else "")
+
+
 def least_risk_text(lines: Sequence[Mapping[str, Any]]) -> str:
     """Say which of these lines of a table of runs has the least risk, and how far the next is behind."""
 
@@ -142,8 +157,15 @@ def least_risk_text(lines: Sequence[Mapping[str, Any]]) -> str:
     finished = [line for line in lines if line["status"] == "finished" and pd.notna(line["risk"])]
     if not (ranked := sorted(finished, key=lambda line: line["risk"])):
         return "No run has a last risk to compare."
+    if len({line["risk_name"] for line in ranked}) > 1:
+        tested = ", ".join(dict.fromkeys(Path(line["folder"]).name for line in ranked if is_test_error(line)))
+        return (
+            f"These runs can't be ranked: {tested} gave test errors, which include the noise, and the others excess "
+            "risks. Give all of them the same problem.test, such as 0.2."
+        )
     first, *others = ranked
-    text = f"The least last risk is {number(first['risk'], first['risk_se'])}, in {named(first)}."
+    what = "test error" if is_test_error(first) else "risk"
+    text = f"The least last {what} is {number(first['risk'], first['risk_se'])}, in {named(first)}."
     if others:
         text += f" The next is {number(others[0]['risk'], others[0]['risk_se'])}, in {named(others[0])}."
         if not all(line.get("tuned") is True for line in ranked):
@@ -158,6 +180,5 @@ def runs_table(runs: pd.DataFrame) -> str:
     rows = [["job", "status", risk_heading, "keys", ""]]
     for run in lines:
         tuned = f"{run['algo']} at n={brief(run['n'])} {tuned_text(run)}" if "tuned" in run else ""
-        risk = number(run["risk"], run["risk_se"])
-        rows.append([Path(run["folder"]).name, run["status"], risk, run["overrides"], run["error"] or tuned])
+        rows.append([Path(run["folder"]).name, run["status"], risk_text(run), run["overrides"], run["error"] or tuned])
     return "\n".join([least_risk_text(lines), "", aligned(rows), *notes(lines)])

@@ -34,8 +34,10 @@ def _with_setting(row: SettingRow) -> str:
 
 
 def _ties(row: SettingRow, winner: SettingRow) -> bool:
+    if len(row.risks) == 1:  # One trial tells nothing of the chance in a ratio.
+        return True
     ratio, se = paired_ratio(row, winner)
-    chance = scipy.special.stdtrit(len(row.risks) - 1, _CONFIDENCE) * se if len(row.risks) > 1 else 0
+    chance = scipy.special.stdtrit(len(row.risks) - 1, _CONFIDENCE) * se if row.risks else 0
     return row.risk == winner.risk or ratio - 1 <= max(_TUNING_ERROR, chance)
 
 

@@ -1,7 +1,7 @@
 """study=collect: one table and figure from the runs under a folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from torchlin.report.content import Panel, Printed, Report, Section, Series, Tra
 from torchlin.report.of_run import is_solver
 from torchlin.results import Result, Row, by_algorithm
 from torchlin.settings import SettingError
-from torchlin.storage.find_runs import FIELDS, find_runs, least_risk_text, notes, tuned_text
+from torchlin.storage.find_runs import FIELDS, find_runs, least_risk_text, notes, risk_text, tuned_text
 from torchlin.storage.folder import COMPLETE
 from torchlin.storage.load import load
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
@@ -58,7 +58,7 @@ def _risks_by_run(runs: pd.DataFrame, keys: list[str]) -> Panel:
     for place, run in enumerate(runs.head(MAX_CURVES).to_dict("records")):
         label = f"{_label(run, keys) or run['folder']} ({run['status']})"
         points.append(Series(label, [place], [run["risk"]], colour=place, line="", se=[run["risk_se"]]))
-    return Panel("run, in the table's order", "last excess risk", points, log=(False, True))
+    return Panel("run, in the table's order", "", points, log=(False, True))
 
 
 def _risks_against(x_key: str, runs: pd.DataFrame, keys: list[str]) -> Panel:
@@ -71,7 +71,7 @@ def _risks_against(x_key: str, runs: pd.DataFrame, keys: list[str]) -> Panel:
         Series(str(label) if has_legend else None, part["x"], part["risk"], colour, se=part["risk_se"])
         for colour, (label, part) in enumerate(groups)
     ]
-    return Panel(x_key, "last excess risk", series, log=(bool(runs["x"].min() > 0), True))
+    return Panel(x_key, "", series, log=(bool(runs["x"].min() > 0), True))
 
 
 def _final_risks(runs: pd.DataFrame, keys: list[str]) -> Panel:
@@ -97,19 +97,25 @@ def _curves(runs: pd.DataFrame, keys: list[str]) -> Panel:
         line = _LINE_STYLES[colour // _PALETTE_SIZE]
         series.append(Series(label, step, risk, colour, line, marker=len(step) < _FEW_POINTS))
     title = f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else ""
-    return Panel("step", "excess risk", series, title)
+    return Panel("step", "", series, title)
 
 
 def _figures(runs: pd.DataFrame, keys: list[str]) -> dict[str, list[Panel]]:
-    panels = {"collect": _final_risks(runs, keys), "curves": _curves(runs, keys)}
-    return {name: [panel] for name, panel in panels.items() if panel.series}
+    """Test errors and excess risks get a panel each, since they can't be compared."""
+    figures: dict[str, list[Panel]] = {}
+    for what, part in runs.groupby("risk_name"):
+        for name, panel in ("collect", _final_risks(part, keys)), ("curves", _curves(part, keys)):
+            if panel.series:
+                ylabel = f"last {what}" if name == "collect" else str(what)
+                figures.setdefault(name, []).append(replace(panel, ylabel=ylabel))
+    return figures
 
 
 def _text_table(runs: pd.DataFrame, keys: list[str]) -> list[list[str]]:
     table = [["folder", "status", "last risk", "best risk", "keys", "error"]]
     for run in runs.to_dict("records"):
         label = run["overrides"] if run["status"] == "failed" else f"{_label(run, keys)} {tuned_text(run)}".strip()
-        last_risk, best_risk = number(run["risk"], run["risk_se"]), number(run["best_risk"])
+        last_risk, best_risk = risk_text(run), number(run["best_risk"])
         table.append([run["folder"], run["status"], last_risk, best_risk, label, run["error"]])
     return table
 

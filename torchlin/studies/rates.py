@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -104,7 +105,10 @@ def _stated_error(row: SettingRow) -> float:
 
 def _fitted(tunings: Sequence[Sequence[RateRow]]) -> _Rate:
     """`tunings` has one algorithm's rows at each n."""
-    best, usable = list(map(best_of, tunings)), [each for each in tunings if not _why_unused(best_of(each))]
+    best = list(map(best_of, tunings))
+    # No exponent is fitted across a size that is left out, since the risk may have a peak there.
+    stretches = [list(each) for unused, each in groupby(tunings, lambda t: bool(_why_unused(best_of(t)))) if not unused]
+    usable = stretches[-1] if stretches else []
     used, n = list(map(best_of, usable)), [row.n for row in best]
     measured = [row.n for row in used], [row.risk for row in used], [row.risks for row in used]
     slopes = exponents.local_slopes(n, [np.nan if _why_unused(row) else row.risk for row in best])
@@ -120,7 +124,7 @@ def _of_unused(rate: _Rate) -> str:
         f"its risk at n={listed([brief(row.n) for row in rate.best if _why_unused(row) == cause])} {cause}"
         for cause in dict.fromkeys(filter(None, map(_why_unused, rate.best)))
     ]
-    rest = f"is fitted to the other {len(rate.used)} sizes" if len(rate.used) > 1 else "can't be fitted"
+    rest = f"is fitted to n={listed([brief(row.n) for row in rate.used])}" if len(rate.used) > 1 else "can't be fitted"
     return f"{rate.algo}: {', and '.join(causes)}, so the exponent {rest}."
 
 

@@ -174,8 +174,9 @@ class Search:
     def _nearer_n(self, start: Found) -> Found:
         """The point, or a worse one like it whose dimension is within a few of n."""
         best = start
-        for point in problems.around_n(start.point, self.spec.n):  # A sparse look may have underrated any of them.
-            shortcuts = Shortcuts(floor=best.case.rough_ratio, near=best.case)
+        for point in problems.around_n(start.point, self.spec.n):
+            # Each is scanned whole, since the worst regularisation shrinks a thousandfold as d comes nearer n.
+            shortcuts = Shortcuts(floor=best.case.rough_ratio)
             case = self._computed(point, problems.decoded(point, self.spec.n), shortcuts)
             if case and case.is_checked and loss_of(case) < best.loss:
                 best = Found(point, case)
