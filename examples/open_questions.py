@@ -112,8 +112,8 @@ def warm_up():
     for name in "rising", "triangular":
         held[name]["average_last"] = 0
     for n, problem in (
-        (1024, Table([0.978733, 3.58263e-6], [1, 0], [1, 5936], noise_var=9.31475e-10)),
-        (1e6, Table([0.515739, 5.25516e-10], [1, 0], [1, 921_495_245], noise_var=4.16609e-10)),
+        (1024, Table([0.49385, 9.66909e-7], [0.5, 0], [2, 12_719], noise_var=1.76451e-8)),
+        (1e6, Table([0.213607, 4.92015e-11], [0.25, 0], [4, 2_958_637_587], noise_var=5.79335e-8)),
     ):
         best = torchlin.compare(algos, problem, n=n, method="predict", tune="free", set=held).best
         print(f"at n={n:g}:", ", ".join(f"{row.algo} {row.risk:.3g}" for row in best.itertuples()), flush=True)

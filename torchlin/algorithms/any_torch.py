@@ -89,9 +89,9 @@ class Torch:
         keys = dict(self.optimizer.keywords) if isinstance(self.optimizer, partial) else {}
         is_plain = "lr" in keys and keys.keys() <= {"lr", "momentum", "nesterov", "weight_decay"}
         if _class(self.optimizer) is optim.SGD and is_plain and not self.scheduler and self.batch_size != "n":
-            rows = {"epochs": self.epochs, "batch_size": self.batch_size, "order": self.order}
+            keys |= {"epochs": self.epochs, "batch_size": self.batch_size, "order": self.order}
             with suppress(SettingError):  # Such as a momentum of 1.
-                return MultiEpochSGD(schedule="constant", **rows, **keys)
+                return MultiEpochSGD(schedule="constant", **keys)
         return None
 
     def _overridden(self) -> tuple[str, ...]:

@@ -57,9 +57,8 @@ def near_interpolation(job: Job, curve: Curve) -> Tail | None:
     else:  # The regularisation at step t is like 1/t.
         where = plan.regularisation * max(steps[-1], 1) < negligible * steps
     rows = "The number of distinct rows that are drawn can be" if job.spec.is_data_set else "n is"
-    cause = (
-        f"{rows} within {NEAR} of the dimension, with next to no regularisation. {job.or_predict('Regularise more')}"
-    )
+    remedy = job.or_predict("Regularise more")
+    cause = f"{rows} within {NEAR} of the dimension, with next to no regularisation. {remedy}"
     if abs(n - spectrum.d) <= 1 and not job.spec.is_data_set:
         cause = "n is within 1 of the dimension, where least squares has an infinite expected risk. Regularise more."
     return Tail(where, cause)
