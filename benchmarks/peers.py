@@ -22,7 +22,6 @@ from sklearn.linear_model import RidgeCV, SGDRegressor
 
 import torchlin
 from torchlin.algorithms import GD, SGD, Ridge
-from torchlin.config import changed
 from torchlin.data import Sample, draw
 from torchlin.evaluate.by_sampling import Sampler
 from torchlin.evaluate.job import Job
@@ -33,6 +32,7 @@ from torchlin.problems import Isotropic, PowerLaw, Spike
 from torchlin.sampling import methods
 from torchlin.sampling.train.loop import Diagonal, train
 from torchlin.sampling.train.recording import diagonalised
+from torchlin.settings.objects import changed
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.by_data import Selection
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import torchlin
-from torchlin import memory
+from torchlin.machine import memory
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ import pytest
 from pytest import approx
 
 import torchlin
-from torchlin import SettingError, keys
+from torchlin import SettingError
 from torchlin.algorithms import GD, PCR, Knob, Plan
 from torchlin.forms.filters import Descent, Filter
 from torchlin.forms.form import Form
+from torchlin.settings import keys
 
 PACKAGE = Path(torchlin.__file__).parent
 

@@ -15,7 +15,7 @@ from torchlin.problems import Data, Isotropic
 OVERLAPPING = """
 import json
 from threadpoolctl import ThreadpoolController
-from torchlin.predict.threads import in_one_thread
+from torchlin.machine.threads import in_one_thread
 
 def threads():
     return [each["num_threads"] for each in ThreadpoolController().select(user_api="blas").info()]

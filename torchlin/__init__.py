@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 if TYPE_CHECKING:
     from torchlin.api import collect, compare, paper, rates, run, scaling, worst_case

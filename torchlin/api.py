@@ -7,15 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from torchlin import keys as top_level
 from torchlin.algorithms.plan import Algorithm
-from torchlin.config import build_group, name_of, preset
-from torchlin.plain_data import describe, flat
+from torchlin.messages.wording import keys_text
 from torchlin.problems.spectrum import Problem
 from torchlin.results import Result, Study
-from torchlin.settings import SettingError, known_keys
+from torchlin.settings import keys as top_level
+from torchlin.settings.checks import SettingError, known_keys
+from torchlin.settings.objects import build_group, name_of, preset
+from torchlin.settings.plain_data import describe, flat
 from torchlin.start.from_config import algorithm_keys, start
-from torchlin.wording import keys_text
 
 Algorithms = Sequence[Algorithm | str] | Mapping[str, Algorithm | str]
 _CLASSIC = ("gd", "ridge", "sgd")

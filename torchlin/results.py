@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

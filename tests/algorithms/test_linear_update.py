@@ -14,7 +14,7 @@ import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, LinearUpdate, MultiEpochSGD, TailSGD
 from torchlin.problems import PowerLaw
-from torchlin.settings import count
+from torchlin.settings.checks import count
 
 DANA = LinearUpdate(update=updates.dana, states=2)
 

@@ -9,8 +9,8 @@ import torchlin
 from torchlin import bounds
 from torchlin.algorithms import GD, SGD, Ridge
 from torchlin.bounds.terms import Instance
-from torchlin.keys import Constants
 from torchlin.problems import Exponential, PowerLaw, Spike, Table
+from torchlin.settings.keys import Constants
 
 TOO_LARGE = ["η > 1/(c2(λ₁ + tr Σ/n))"] * 2
 

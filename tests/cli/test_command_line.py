@@ -11,7 +11,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import torchlin
-from torchlin.config import CONF, build, files, preset
+from torchlin.settings.objects import CONF, build, files, preset
 
 CUDA = f"device=cuda:{torch.cuda.device_count()}"
 

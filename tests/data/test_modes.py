@@ -130,7 +130,7 @@ def test_a_seed_fixes_each_trial(algo, mode, monkeypatch):
     assert torch.equal(state, torch.get_rng_state())
     assert len(set(first[:, -1])) == 5
     assert first[0, -1] != risks(algo, "power_law", mode, n=12, trials=1, seed=7 + 2**32)[0, -1]
-    monkeypatch.setattr("torchlin.memory.GROUP_BYTES", 1)
+    monkeypatch.setattr("torchlin.machine.memory.GROUP_BYTES", 1)
     np.testing.assert_allclose(risks(algo, "power_law", mode, n=12, trials=3, seed=7)[:, -1], first[:3, -1], rtol=1e-10)
 
 

@@ -9,8 +9,8 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, OLS, PCR, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter
-from torchlin.caveats import MAX_ERROR
 from torchlin.forms.filters import Descent, Flow, Threshold, Tikhonov, TopComponents
+from torchlin.messages.caveats import MAX_ERROR
 from torchlin.predict import schemes
 from torchlin.predict.expectation import ACCURACY
 from torchlin.predict.features.expected_spectrum import sketched

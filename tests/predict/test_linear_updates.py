@@ -14,9 +14,9 @@ import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import LinearUpdate, TailSGD
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import KURTOSIS
 from torchlin.predict import schemes
 from torchlin.problems import PowerLaw, Table
+from torchlin.settings.modes import KURTOSIS
 
 pytestmark = pytest.mark.usefixtures("short_scan")
 

@@ -10,8 +10,9 @@ from scipy import sparse
 from sklearn import datasets, kernel_ridge, linear_model, preprocessing
 
 import torchlin
-from torchlin import SettingError, streams
+from torchlin import SettingError
 from torchlin.algorithms import GD, MultiEpochSGD, Ridge, TailSGD, Torch
+from torchlin.machine import streams
 from torchlin.problems import Data, Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,8 +8,9 @@ import pytest
 from pytest import approx
 
 import torchlin
-from torchlin import SettingError, streams
+from torchlin import SettingError
 from torchlin.algorithms import OLS
+from torchlin.machine import streams
 from torchlin.problems import Data
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

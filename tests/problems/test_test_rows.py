@@ -9,9 +9,10 @@ from pytest import approx
 from sklearn import kernel_ridge, preprocessing
 
 import torchlin
-from torchlin import SettingError, streams
+from torchlin import SettingError
 from torchlin.algorithms import GD, OLS, MultiEpochSGD, Ridge, TailSGD, Torch
 from torchlin.data import draw
+from torchlin.machine import streams
 from torchlin.problems import Data
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

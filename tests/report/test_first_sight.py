@@ -12,10 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchlin
 from torchlin.cli.main import main
+from torchlin.messages.wording import typeset, typeset_size
 from torchlin.report import style
 from torchlin.studies.answers import who_won
 from torchlin.tune.rows import SettingRow
-from torchlin.wording import typeset, typeset_size
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

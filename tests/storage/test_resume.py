@@ -255,5 +255,5 @@ def test_a_run_resumes_under_another_memory_limit(cli, interrupt, monkeypatch):
     interrupt(2)
     cli("n=30 algo.steps=600 out=run")
     unbroken = cli("n=30 algo.steps=600").result
-    monkeypatch.setattr("torchlin.memory.GROUP_BYTES", 1)
+    monkeypatch.setattr("torchlin.machine.memory.GROUP_BYTES", 1)
     np.testing.assert_allclose(cli("resume=true out=run").result.trials["risk"], unbroken.trials["risk"], rtol=1e-10)

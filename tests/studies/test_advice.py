@@ -9,7 +9,7 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, MultiEpochSGD, TailSGD
-from torchlin.caveats import Caveat, Kind
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict import schemes
 from torchlin.problems import Data, Isotropic, PowerLaw
 from torchlin.studies import exponents

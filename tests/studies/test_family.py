@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, Ridge
-from torchlin.config import changed
 from torchlin.evaluate.spec import Spec
 from torchlin.problems import Table
+from torchlin.settings.objects import changed
 from torchlin.studies.worst_case.dominance import Dominance
 from torchlin.studies.worst_case.family import Band, Family, Law
 from torchlin.studies.worst_case.family_fit import family_from, tuned_on

@@ -15,11 +15,11 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError, bounds
 from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
-from torchlin.config import changed
 from torchlin.evaluate.spec import Spec
 from torchlin.predict import schemes
 from torchlin.predict.schemes import coefficients
 from torchlin.problems import Table
+from torchlin.settings.objects import changed
 from torchlin.studies.worst_case.dominance import Dominance
 from torchlin.studies.worst_case.problems import Flat, clustered, decoded, scattered
 from torchlin.studies.worst_case.questions import Case, Shortcuts
@@ -410,7 +410,7 @@ QUICK = "study=worst_case study.algos=[gradient_flow] study.against=[ridge]"
 
 
 def test_effort_multiplies_the_spectra_and_a_log_gets_lines_of_progress(cli, monkeypatch):
-    monkeypatch.setattr("torchlin.progress.LINE_PAUSE", 0)
+    monkeypatch.setattr("torchlin.messages.progress.LINE_PAUSE", 0)
     monkeypatch.setattr("torchlin.studies.worst_case.MAX_SAMPLED", 10**4)  # So that no size is added.
     pattern = r"searching at n=10,000, 2 bands: (\d+)%, worst ratio so far (\S+)"
     keys = "study.n=1e4 study.bands=2"

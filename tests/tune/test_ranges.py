@@ -12,11 +12,11 @@ from torch.optim.lr_scheduler import CyclicLR, LambdaLR, OneCycleLR
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, PCR, SGD, Knob, Ridge, TailSGD, Torch
-from torchlin.caveats import Caveat, Kind
-from torchlin.config import changed
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict.expectation import Prediction
 from torchlin.problems import PowerLaw, Table
+from torchlin.settings.objects import changed
 from torchlin.tune import fixed_grid
 from torchlin.tune.axes import SearchSpace, magnitudes
 from torchlin.tune.scan import Scan

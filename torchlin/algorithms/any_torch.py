@@ -17,8 +17,8 @@ from torchlin.algorithms.plan import Plan, Scales, parse_step
 from torchlin.algorithms.sgd import ANY_N, MultiEpochSGD, batches
 from torchlin.forms.batches import Order
 from torchlin.forms.loop_description import Loop
-from torchlin.modes import Needs
-from torchlin.settings import SettingError, choice, function, settle
+from torchlin.settings.checks import SettingError, choice, function, settle
+from torchlin.settings.modes import Needs
 
 # These update each entry by its own gradient alone, so trials can share one parameter.
 _ROTATING = (optim.SGD, optim.ASGD)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales
 from torchlin.forms.filters import Flow, GivenGain, Threshold, TopComponents
-from torchlin.modes import Needs
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError, function, real, whole
+from torchlin.settings.checks import SettingError, function, real, whole
+from torchlin.settings.modes import Needs
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,8 +10,8 @@ from torchlin.algorithms.knobs import Knob, Scale
 from torchlin.algorithms.plan import Plan, Scales, parse_step
 from torchlin.bounds.terms import SLACK
 from torchlin.forms.filters import Descent
-from torchlin.modes import Needs
-from torchlin.settings import count
+from torchlin.settings.checks import count
+from torchlin.settings.modes import Needs
 
 # Above 1/gram, each odd number of steps may have a narrow valley of its own. So all of these are tried.
 _OSCILLATING_STEPS = 256

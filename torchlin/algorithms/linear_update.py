@@ -9,8 +9,8 @@ from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales, parse_step
 from torchlin.algorithms.sgd import ANY_N, batches, break_steps, checked_breaks, step_knob
 from torchlin.forms.given_update import GivenUpdate
-from torchlin.modes import Needs
-from torchlin.settings import SettingError, function, settle, whole
+from torchlin.settings.checks import SettingError, function, settle, whole
+from torchlin.settings.modes import Needs
 
 MAX_STATES = 8  # A prediction follows the product of every two of them, in every band and cell.
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from torchlin.bounds.terms import Bound
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Loop
-from torchlin.modes import Needs
 from torchlin.problems.spectrum import Spectrum
-from torchlin.settings import SettingError, real, settle
+from torchlin.settings.checks import SettingError, real, settle
+from torchlin.settings.modes import Needs
 
 
 @dataclass

@@ -8,8 +8,8 @@ from torchlin import bounds
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales
 from torchlin.forms.filters import Tikhonov
-from torchlin.modes import Needs
-from torchlin.settings import SettingError, real
+from torchlin.settings.checks import SettingError, real
+from torchlin.settings.modes import Needs
 
 
 def _plan(penalty: float, scales: Scales) -> Plan:

@@ -17,9 +17,9 @@ from torchlin.forms.batches import ORDERS, Batches, Order
 from torchlin.forms.loop_description import Loop
 from torchlin.forms.schedules import SCHEDULES, Halving, LogBase, Schedule, Shape, Stepwise, check_log_base, logarithm
 from torchlin.forms.visits import Visits
-from torchlin.modes import Needs
-from torchlin.settings import SettingError, count, flag, function, real, settle, whole
-from torchlin.wording import brief
+from torchlin.messages.wording import brief
+from torchlin.settings.checks import SettingError, count, flag, function, real, settle, whole
+from torchlin.settings.modes import Needs
 
 ANY_N = 10**100  # Settings are checked before n is known, against one that no batch exceeds.
 _MAX_BLOCK = 4096  # A block holds several matrices of this size squared.

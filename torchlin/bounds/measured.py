@@ -5,7 +5,7 @@ benchmarks/constants.py measures each c₁ for the c₂ and c₃ given here, by 
 
 from typing import NamedTuple
 
-from torchlin.keys import Constants
+from torchlin.settings.keys import Constants
 
 
 class Factors(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from torchlin.keys import Constants
 from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.settings.keys import Constants
 
 
 @dataclass(frozen=True)

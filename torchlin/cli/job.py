@@ -14,7 +14,7 @@ from torchlin.evaluate.long_work import LongWork
 from torchlin.report.content import Report
 from torchlin.report.tables import run_table, where
 from torchlin.results import Result, Study
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.start.from_config import start
 
 

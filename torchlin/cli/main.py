@@ -17,11 +17,12 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from torchlin import __version__, keys
+from torchlin import __version__
 from torchlin.cli import mistakes, naming, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
-from torchlin.config import CONF
-from torchlin.settings import SettingError
+from torchlin.settings import keys
+from torchlin.settings.checks import SettingError
+from torchlin.settings.objects import CONF
 from torchlin.storage import older_formats
 from torchlin.storage.folder import read_summary
 

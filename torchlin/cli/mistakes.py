@@ -11,9 +11,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from torchlin import keys as top_level
-from torchlin.config import CONF, files, preset
-from torchlin.settings import SettingError, choice, flag, known_keys, suggest
+from torchlin.settings import keys as top_level
+from torchlin.settings.checks import SettingError, choice, flag, known_keys, suggest
+from torchlin.settings.objects import CONF, files, preset
 
 GROUPS = ("algo", "problem", "study")
 

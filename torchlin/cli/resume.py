@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Override
 
 from torchlin import __version__
 from torchlin.cli.mistakes import GROUPS, key_of
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage import older_formats
 from torchlin.storage.folder import COMPLETE, read_summary
 from torchlin.storage.restart import restart

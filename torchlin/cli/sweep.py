@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import add_users_folders, hint
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage.folder import COMPLETE, Folder, current_status, new_summary, owner, read_summary
 
 _WAIT_FOR_WORKERS = 20  # Seconds. Writing a run's files takes a few.

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from torchlin import streams
+from torchlin.machine import streams
+from torchlin.machine.streams import Stream, generator
 from torchlin.problems.spectrum import Array, Spectrum
-from torchlin.streams import Stream, generator
 
 # A tile is a rectangle of X that has a generator of its own. Its shape thus decides which sample a seed gives.
 TILE_WIDTH = 4096

@@ -13,17 +13,17 @@ import numpy as np
 import scipy
 import torch
 
-from torchlin import memory, streams
 from torchlin.data.columns import Columns, literal
 from torchlin.data.reduction import reduced
 from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
 from torchlin.data.scorer import Covariance, Diagonal, Factored, Scorer
-from torchlin.modes import MAX_SAMPLED_FEATURES
+from torchlin.machine import memory, streams
+from torchlin.machine.streams import Stream, generator
+from torchlin.messages.wording import brief
 from torchlin.problems import Spectrum, Table
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
-from torchlin.streams import Stream, generator
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
+from torchlin.settings.modes import MAX_SAMPLED_FEATURES
 
 _CPU = torch.device("cpu")
 _NARROW = 4  # Up to so many times M columns, the literal S is no wider than a reduced one.

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin import streams
 from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
 from torchlin.data.scorer import Covariance, Diagonal, Factored, Lanes, Scorer
+from torchlin.machine import streams
 from torchlin.problems.population import Population, Split, triangular_factor
 from torchlin.problems.spectrum import Array
 

@@ -8,18 +8,18 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchlin import memory, streams
 from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
 from torchlin.data.real_rows import RealRows
 from torchlin.data.reduction import reduced
 from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
 from torchlin.data.scorer import Diagonal, Scorer
-from torchlin.modes import KURTOSIS, MAX_ROWS, MODES
+from torchlin.machine import memory, streams
+from torchlin.messages.wording import brief
 from torchlin.problems import Spectrum
 from torchlin.problems.population import Population
-from torchlin.settings import SettingError, choice, whole
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError, choice, whole
+from torchlin.settings.modes import KURTOSIS, MAX_ROWS, MODES
 
 MAX_ENTRIES = 1e13  # Of one trial's X: about a day of drawing.
 _AT_ONCE = 2**21  # Streamed entries: enough to be worth starting threads for.

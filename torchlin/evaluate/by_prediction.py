@@ -6,17 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.evaluate.curve import Curve, diverged, logged_steps
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms.form import Form
+from torchlin.messages.caveats import Caveat
 from torchlin.predict import schemes
 from torchlin.predict.expectation import Prediction
 from torchlin.predict.features import reach
 from torchlin.predict.scheme import Coefficients, Target
 from torchlin.problems.sketched import Sketched
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _EVERY_STEP = 100  # A predicted curve is smooth, so it is logged at every step only this far.
 

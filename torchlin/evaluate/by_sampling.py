@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from torchlin import memory
-from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample, features, source
 from torchlin.data.features import RandomFeatures
 from torchlin.data.real_rows import RealRows
@@ -16,14 +14,16 @@ from torchlin.evaluate.curve import Curve, logged_steps
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.evaluate.tally import Observer, Tally
-from torchlin.modes import NEEDS, Needs
+from torchlin.machine import memory
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.wording import brief
 from torchlin.predict.scheme import Coefficients
 from torchlin.problems import Table
 from torchlin.problems.population import Population
 from torchlin.sampling.train.metrics import require_working
 from torchlin.sampling.train.rotation_check import commutes
-from torchlin.settings import SettingError, choice
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError, choice
+from torchlin.settings.modes import NEEDS, Needs
 
 _ALIGNED = "On a tiny sample the algorithm does not commute with rotations, so it needs the true coordinates."
 # Of λ₁, the least eigenvalue or penalty that both methods resolve. Against 90 digits, they have four at 1e-24.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.evaluate.job import Resolved
+from torchlin.messages.caveats import Caveat
 from torchlin.problems.spectrum import Array, Spectrum
 
 DIVERGED = 1e12  # Times the labels' variance. No stable algorithm comes near it, and float64 is far from overflow.

@@ -8,13 +8,13 @@ from itertools import compress, islice
 import numpy as np
 
 from torchlin.bounds.terms import SLACK
-from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate import heavy_tails
 from torchlin.evaluate.curve import ROUNDING, Curve
 from torchlin.evaluate.heavy_tails import UNSEEN, Tail, expected_risk, is_far_above, large_step
 from torchlin.evaluate.job import Job
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.wording import brief, steps_text
 from torchlin.predict.schemes import scheme_of
-from torchlin.wording import brief, steps_text
 
 BLOWN_UP = 100  # A risk of so many times the labels' variance is taken for the start of a divergence.
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from torchlin.caveats import Caveat
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.caveats import Caveat
 from torchlin.predict.scheme import Coefficients
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 if TYPE_CHECKING:
     from torchlin.evaluate.tally import Observer

@@ -10,7 +10,7 @@ from torchlin.evaluate.curve import Curve, some_rows
 from torchlin.evaluate.job import Job
 from torchlin.problems.population import Population
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _POINTS = 40  # Of the twin's curve at geometric intervals. A third as many lie at even ones.
 _NOT_COMPARABLE = (

@@ -13,11 +13,11 @@ import scipy
 
 from torchlin.evaluate.curve import ROUNDING, Curve, some_rows
 from torchlin.evaluate.job import Job
+from torchlin.messages.wording import brief
 from torchlin.predict.scheme import LargeStep
 from torchlin.predict.schemes import predict, scheme_of
 from torchlin.problems.spectrum import UNDERFLOW, Array
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
 
 NEAR = 3  # Within this of n = d, the risk of least squares has no variance, and so its mean has no standard error.
 NEGLIGIBLE = 0.1  # A penalty below this share of the sample's least eigenvalue leaves the fit that of least squares.

@@ -9,11 +9,11 @@ from torchlin import bounds
 from torchlin.algorithms.plan import Algorithm, Plan
 from torchlin.evaluate.overlay import overlaid
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_LOOP_STEPS, MAX_ROWS
+from torchlin.messages.wording import brief
 from torchlin.predict.schemes import scheme_of
 from torchlin.sampling.exact import schemes as exact_schemes
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
+from torchlin.settings.modes import MAX_LOOP_STEPS, MAX_ROWS
 
 _NO_FORM = "its training loop is not known to be a spectral filter or plain SGD"
 _NO_WEIGHTS = "metrics need the weights of method=train"

@@ -4,7 +4,7 @@ import warnings
 
 from torchlin.evaluate.job import Job
 from torchlin.forms.batches import Batches
-from torchlin.wording import brief
+from torchlin.messages.wording import brief
 
 MANY_ROUNDS = 10**6  # A round costs at least 0.2 ms, so these take minutes.
 _EXACT_BLOCK = 64  # The rows that method=exact visits at once.

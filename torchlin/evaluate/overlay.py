@@ -10,7 +10,7 @@ import numpy as np
 from torchlin.algorithms.plan import Plan
 from torchlin.bounds.terms import Instance, Terms
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 Overlay = Mapping[str, Callable[[Any, Array], Any]]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torchlin import bounds
-from torchlin.settings import SettingError, function
+from torchlin.settings.checks import SettingError, function
 
 # They name columns of curves.csv, results.csv and bounds.csv.
 _COLUMNS = """step excess_risk excess_risk_se median_risk bias variance epochs samples_seen step_sum gaussian_twin

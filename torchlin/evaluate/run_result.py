@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlin.caveats import Caveat
 from torchlin.evaluate.best_step import best_step
 from torchlin.evaluate.bounds_table import bounds_table, step_column
 from torchlin.evaluate.curve import RISKS, Curve, mean_and_error
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.gaussian_twin import twin_of
 from torchlin.evaluate.job import Job, Resolved
-from torchlin.plain_data import strict
+from torchlin.messages.caveats import Caveat
 from torchlin.problems.spectrum import Array
 from torchlin.results import Result
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.plain_data import strict
 
 
 def describe_job(job: Job, evaluator: Evaluator) -> dict[str, Any]:

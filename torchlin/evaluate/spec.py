@@ -8,8 +8,6 @@ from typing import Any
 from torchlin.algorithms.plan import Scales
 from torchlin.bounds.terms import Instance
 from torchlin.evaluate import own_columns
-from torchlin.keys import Keys
-from torchlin.modes import MAX_FEATURES
 from torchlin.predict.features.expected_spectrum import sketched
 from torchlin.predict.filters.kappa import least_eigenvalue, top_eigenvalue
 from torchlin.predict.filters.rational import gram_estimate
@@ -17,7 +15,9 @@ from torchlin.predict.scheme import Target
 from torchlin.problems.population import Population
 from torchlin.problems.spectrum import Problem, Spectrum
 from torchlin.problems.synthetic import with_auto_dimension
-from torchlin.settings import SettingError, count, settle
+from torchlin.settings.checks import SettingError, count, settle
+from torchlin.settings.keys import Keys
+from torchlin.settings.modes import MAX_FEATURES
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from torchlin.caveats import Caveat
 from torchlin.data import Sample
 from torchlin.evaluate.curve import Curve, diverged, standard_error
 from torchlin.evaluate.job import Job, Resolved
+from torchlin.messages.caveats import Caveat
 from torchlin.sampling import methods
 from torchlin.sampling.segment import Segment
 from torchlin.sampling.train.metrics import column_of

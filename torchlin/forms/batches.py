@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torchlin.settings import SettingError
-from torchlin.streams import Stream, generator
+from torchlin.machine.streams import Stream, generator
+from torchlin.settings.checks import SettingError
 
 Order = Callable[[int, int, np.random.Generator], ArrayLike]  # (n, epoch from 0, rng) -> n row indices
 

@@ -12,7 +12,7 @@ from torchlin.forms.contours import CIRCLES, PRECISION, TALBOT, Poles
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.problems.spectrum import UNDERFLOW, Array
-from torchlin.settings import SettingError, whole
+from torchlin.settings.checks import SettingError, whole
 
 SHORT = 64  # Fewer steps of GD than this are too few for Talbot's contour.
 

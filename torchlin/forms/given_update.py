@@ -14,9 +14,9 @@ import numpy as np
 from torchlin.forms import doubling, scan, smoothness
 from torchlin.forms.linear import ULP, Gradient, LinearForm, Matrices, entries_of, lengths
 from torchlin.forms.loop_description import Deferred, Loop
+from torchlin.messages.wording import brief
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError, locate
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError, locate
 
 _KEY = "algo.update"
 _ONLY_LINEAR = (

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torchlin.forms.batches import Batches
-from torchlin.settings import locate
+from torchlin.settings.checks import locate
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from torchlin.messages.wording import brief
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
 
 # Each of these takes a few seconds at most.
 MAX_STEPS = {"algo.schedule": 5 * 10**6, "algo.update": 11 * 10**5}  # A run of up to so many steps is scanned whole.

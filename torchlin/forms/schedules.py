@@ -11,7 +11,7 @@ import numpy as np
 
 from torchlin.forms import scan
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 LogBase = str | int  # "e" or 2
 Shape = Callable[[int, int, int], float]  # (step, total, per_epoch) -> factor

@@ -13,8 +13,8 @@ from torchlin.forms.linear import Gradient, LinearForm, Matrices, entries_of, le
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.forms.scan import TooRough
 from torchlin.forms.schedules import Halving, Schedule, Stepwise
-from torchlin.modes import MAX_LOOP_STEPS
 from torchlin.problems.spectrum import Array
+from torchlin.settings.modes import MAX_LOOP_STEPS
 
 _MIDPOINTS = 4096  # Of the rule for the total time, where nothing better is quick.
 _FINE_RATIO = 1.05  # A long schedule is summed over stretches in which it varies by at most this factor,

@@ -5,7 +5,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from torchlin.forms.schedules import LogBase, check_log_base, halving, stage
-from torchlin.settings import whole
+from torchlin.settings.checks import whole
 
 
 class HalvingLR(LRScheduler):

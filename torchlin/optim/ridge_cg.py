@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
-from torchlin.settings import real
+from torchlin.settings.checks import real
 
 _TOLERANCE = 45  # The default tolerance, in units of the dtype's epsilon. It comes to 1e-14 in float64.
 _ROUNDING = 100  # A direction is rounding error if √(curvature/largest curvature) is within so many epsilons of 0.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.messages.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.messages.wording import steps_text
 from torchlin.problems.spectrum import Array
-from torchlin.wording import steps_text
 
 ROUNDING = Caveat(Kind.ROUNDING, "It is so small that rounding errors matter.")
 

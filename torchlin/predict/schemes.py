@@ -11,15 +11,15 @@ from torchlin.forms.filters import Descent, Flow, GivenGain, Threshold, Tikhonov
 from torchlin.forms.form import Form
 from torchlin.forms.given_update import GivenUpdate
 from torchlin.forms.visits import Visits
+from torchlin.machine.threads import in_one_thread
 from torchlin.predict.expectation import TINY, Prediction, beyond_accuracy
 from torchlin.predict.features import reach
 from torchlin.predict.filters.rational import gram_estimate
 from torchlin.predict.filters.schemes import OfComponents, OfFlow, OfGD, OfGivenGain, OfRidge, OfThreshold
 from torchlin.predict.scheme import Coefficients, Scheme, Target
 from torchlin.predict.sgd.schemes import OfLinearPass, OfSGD
-from torchlin.predict.threads import in_one_thread
 from torchlin.problems.sketched import Sketched
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _FLUCTUATING_FEATURES = 10**5  # With more, the top eigenvalue hardly differs between draws of the features.
 

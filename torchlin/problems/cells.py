@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan")  # In any letter case. These are the usual spellings.
 COMMA_OR_THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2},\d{3}")  # Such as 1,500, which is either 1.5 or 1500.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from torchlin.problems.cells import as_numbers, is_missing, is_number, text_of
 from torchlin.problems.sheet import listed
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _PLACE = re.compile(r"-?[0-9]+")
 

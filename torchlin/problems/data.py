@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin import memory
+from torchlin.machine import memory
 from torchlin.problems import data_files, frames
 from torchlin.problems.columns import Keys
 from torchlin.problems.copies import distinct_rows, first_rows
@@ -20,7 +20,7 @@ from torchlin.problems.precision import rounding_errors
 from torchlin.problems.row_numbers import refuse_row_numbers
 from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError, choice, flag, real, settle
+from torchlin.settings.checks import SettingError, choice, flag, real, settle
 
 MAX_RANK = 20_000  # Of the rows with a kernel; without one, of the fewer of rows and columns.
 _CONSTANT = 1e-14  # A column whose range is within this share of its size is constant up to rounding.

@@ -13,7 +13,7 @@ from torchlin.problems.frames import SMALLER, UNNAMED, Frame, from_arrays, requi
 from torchlin.problems.header import Header, find_header, is_row, numbered_header, split
 from torchlin.problems.numpy_files import numpy_errors
 from torchlin.problems.sheet import SAMPLE_ROWS, Sheet, listed, read_sheet
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 MAX_BYTES = 8_000_000_000  # A larger file is refused before it is opened.
 

@@ -12,7 +12,7 @@ from torchlin.problems.cells import is_number
 from torchlin.problems.header import Header, titles_of
 from torchlin.problems.numpy_files import numpy_errors
 from torchlin.problems.sheet import Sheet, read_sheet
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _FILL = ' \t,;"'  # The characters that a spreadsheet may write around a lone cell.
 _NAMED = re.compile(r"#? *eigenvalues?", re.IGNORECASE)

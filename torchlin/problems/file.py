@@ -18,7 +18,7 @@ from torchlin.problems.sheet import Sheet, listed, read_sheet
 from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.problems.table import Table
 from torchlin.problems.totals import SUMMARY_TOLERANCE
-from torchlin.settings import SettingError, real
+from torchlin.settings.checks import SettingError, real
 
 MAX_BYTES, MAX_ROWS = 100_000_000, 1_000_000  # The largest table that is read.
 MAX_CELLS = MAX_BYTES  # A cell takes a byte at least, unless its row ends early.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _OTHER_FORMATS = {
     "an Excel workbook": (".xlsx", ".xlsm", ".xlsb", ".xls"),

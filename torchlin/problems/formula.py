@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 FAR = 1e100  # Sums are taken numerically up to this index, and in closed form beyond.
 LISTED = 256  # By default, this many first terms of a sum are added one by one.

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torchlin import memory
+from torchlin.machine import memory
 from torchlin.problems.cells import TextError, as_numbers, is_numeric
 from torchlin.problems.columns import Keys, as_categories, chosen, indicators, matching, plain
 from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
 from torchlin.problems.totals import refuse_totals
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 MAX_ENTRIES = 400_000_000  # The most numbers that a data set may have: 3.2 GB in float64.
 _BYTES_PER_ENTRY = 24  # The memory that must be free: room for three copies of the data in float64.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torchlin.problems.cells import is_number, is_word
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 COMMENT = re.compile(r' *"?#($|[\s",;])')  # A line that starts with a # by itself, unlike a spreadsheet's #N/A.
 BLANK = ' \t\n,;"'  # The characters of a line that has no content.

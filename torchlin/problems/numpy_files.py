@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import scipy
 from torchlin.problems.copies import first_rows
 from torchlin.problems.spectrum import Array
 from torchlin.problems.table import Table
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _QR_ROWS = 4096  # At least so many rows are decomposed at once, so that the calls are few.
 _RANK_MARGIN = 100  # A direction must stand so far above rounding, once the columns are rescaled, to count as lost.

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchlin.problems.columns import plain
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _LEAST_SORTED = 5  # Fewer distinct numbers are in order too easily by chance: four are once in twelve times.
 _LARGEST = 2.0**64  # No identifier is larger, and every float that is larger is whole.

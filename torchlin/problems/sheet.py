@@ -13,7 +13,7 @@ import pandas as pd
 
 from torchlin.problems.cells import COMMA_OR_THOUSANDS, MISSING, is_missing, is_number
 from torchlin.problems.header import COMMENT, Header, is_row, split
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 SAMPLE_ROWS = 200  # This many first rows show how a file is laid out, and take no time to split.
 _SPARE_COLUMNS = 8  # This many cells are read past the header's, since a spreadsheet may leave empty ones there.

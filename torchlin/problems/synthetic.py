@@ -8,7 +8,7 @@ import numpy as np
 from torchlin.problems.formula import FAR, LISTED, PANEL, Decay, Formula, power
 from torchlin.problems.spectrum import UNDERFLOW, Problem, Spectrum
 from torchlin.problems.table import Table
-from torchlin.settings import SettingError, real, settle, whole
+from torchlin.settings.checks import SettingError, real, settle, whole
 
 _UNDERFLOW_MARGIN = 1e10  # A power law's eigenvalues near the n-th must be this many times UNDERFLOW.
 _MAX_LOG_DECAY = 2  # Across one panel of integration, a power law's log λ falls by at most this much.

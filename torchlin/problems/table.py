@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError, real
+from torchlin.settings.checks import SettingError, real
 
 # These limits leave room in float64 for products and squares. The messages below quote them.
 _MAX_ENTRY = 1e100

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from torchlin.problems.cells import is_numeric
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 SUMMARY_TOLERANCE = 0.01  # A row within this share of the others' sum or mean counts as equal to it.
 _WORD = r"\W*((grand |sub)?totals?|sum|mean|average|all)"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torchlin.wording import aligned
+from torchlin.messages.wording import aligned
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.wording import value_text
+from torchlin.messages.wording import value_text
 
 BOUNDS = {
     "gd_upper_ridge_type": "GD upper bound (Theorem 3.1)",

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torchlin import wording
-from torchlin.config import name_of
+from torchlin.messages import wording
+from torchlin.messages.wording import keys_text, number
 from torchlin.results import Result
-from torchlin.wording import keys_text, number
+from torchlin.settings.objects import name_of
 
 
 def algorithm_name(config: Mapping[str, Any]) -> str:

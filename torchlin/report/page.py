@@ -8,8 +8,8 @@ from pathlib import Path
 from jinja2 import Environment
 from markupsafe import Markup, escape
 
+from torchlin.messages.wording import typeset, typeset_table
 from torchlin.report.content import Section
-from torchlin.wording import typeset, typeset_table
 
 _E_NOTATION = re.compile(r"(\d)e\+?(-?)0?(\d+)")  # In 1.5e-07, the groups are the digit 5, the minus and the 7.
 _PLAIN_POWER = re.compile(r"\^(?:(-?\d+(?:\.\d+)?)|\((-?\d+/\d+)\))")  # As in n^-0.5 or n^(-1/2).

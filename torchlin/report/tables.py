@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from torchlin.messages.wording import aligned, brief, keys_text, number, value_text, without_empty_columns
 from torchlin.report.legends import readable
 from torchlin.report.of_run import algorithm_name, given_constants, is_solver, last_risk_text, risk_name
 from torchlin.results import Result
-from torchlin.wording import aligned, brief, keys_text, number, value_text, without_empty_columns
 
 NO_BOUNDS = "The paper's bounds are left out, since they don't cover a model with random features."
 

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from torchlin.messages.wording import RAISED, lowered, typeset, typeset_table, without_empty_columns
 from torchlin.report.content import Printed
-from torchlin.wording import RAISED, lowered, typeset, typeset_table, without_empty_columns
 
 _GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon
 phi chi psi omega"""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchlin.caveats import Caveat
+from torchlin.messages.caveats import Caveat
 from torchlin.problems.spectrum import Array
 
 

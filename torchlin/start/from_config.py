@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchlin import keys
-from torchlin.config import build_algorithm, build_group, changed
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms import scan
 from torchlin.report.content import Report
 from torchlin.results import Result, Study
-from torchlin.settings import SettingError, locate
+from torchlin.settings import keys
+from torchlin.settings.checks import SettingError, locate
+from torchlin.settings.objects import build_algorithm, build_group, changed
 from torchlin.start.run import own_code_of_run, start_run
 from torchlin.start.study import start_study
 from torchlin.storage.own_code import OwnCode

@@ -11,7 +11,7 @@ from torchlin.evaluate.doubts import vetted
 from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.long_work import warn_of_many_steps
-from torchlin.progress import TrialProgress
+from torchlin.messages.progress import TrialProgress
 from torchlin.results import Result
 from torchlin.storage.folder import Folder, new_summary
 from torchlin.storage.own_code import OwnCode, numbers_of

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from torchlin.evaluate.spec import Spec
-from torchlin.plain_data import strict
-from torchlin.progress import progress
+from torchlin.messages.progress import progress
 from torchlin.report.content import Report
 from torchlin.results import Row, Study
-from torchlin.settings import SettingError, whole
+from torchlin.settings.checks import SettingError, whole
+from torchlin.settings.plain_data import strict
 from torchlin.storage.csv_tables import as_csv
 from torchlin.storage.folder import Folder, new_summary
 from torchlin.storage.load import parse_table

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlin.config import name_of
-from torchlin.plain_data import flat
+from torchlin.messages.wording import aligned, brief, keys_text, number, risk_name
 from torchlin.report.tables import held_fixed
 from torchlin.results import Study, by_algorithm
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.objects import name_of
+from torchlin.settings.plain_data import flat
 from torchlin.storage import older_formats
 from torchlin.storage.folder import current_status, read_summary
 from torchlin.storage.load import load
-from torchlin.wording import aligned, brief, keys_text, number, risk_name
 
 # The columns that say how a run went. Every other column of the table is a setting, or a study's result.
 FIELDS = [

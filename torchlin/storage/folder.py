@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from torchlin import __version__
-from torchlin.plain_data import describe, strict
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.plain_data import describe, strict
 from torchlin.storage.csv_tables import as_csv
 
 FORMAT = 1

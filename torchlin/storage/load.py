@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torchlin.results import Result, Study
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage import older_formats
 from torchlin.storage.csv_tables import FORMULA
 from torchlin.storage.folder import read_summary

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchlin.settings import locate
+from torchlin.settings.checks import locate
 
 Saved = Mapping[str, Any]
 

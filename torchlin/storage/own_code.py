@@ -16,8 +16,8 @@ from torchlin.algorithms.plan import Algorithm, Plan
 from torchlin.evaluate.overlay import overlaid
 from torchlin.evaluate.spec import Spec
 from torchlin.forms.loop_description import Loop
-from torchlin.plain_data import describe, strict
 from torchlin.problems import PowerLaw, Table
+from torchlin.settings.plain_data import describe, strict
 
 Numbers = dict[str, list[float | None]]  # By the part that computes them, such as "gain". None is not finite.
 OwnCode = dict[str, Numbers]  # By the algorithm's label and setting.

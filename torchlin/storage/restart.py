@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage import older_formats
 from torchlin.storage.folder import OUR_FILES, Folder, new_summary
 

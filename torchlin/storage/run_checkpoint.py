@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate.tally import State, Tally, Tick
-from torchlin.settings import SettingError
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.settings.checks import SettingError
 from torchlin.storage.folder import FORMAT, Folder
 from torchlin.storage.unchanged import require_same_problem
 

@@ -14,6 +14,7 @@ from torchlin.evaluate import run_result
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.doubts import vetted
 from torchlin.evaluate.job import Job
+from torchlin.messages.wording import number
 from torchlin.report import style
 from torchlin.report.board import Board
 from torchlin.report.metrics_figure import metrics_figure
@@ -23,7 +24,6 @@ from torchlin.results import Result
 from torchlin.storage.folder import Folder
 from torchlin.storage.live_curves import Live
 from torchlin.storage.unchanged import require_same_code
-from torchlin.wording import number
 
 if TYPE_CHECKING:
     from torchlin.evaluate.tally import Observer, State, Tally, Tick

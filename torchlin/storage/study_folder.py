@@ -18,7 +18,7 @@ from torchlin.report.content import Report, Section
 from torchlin.report.page import page
 from torchlin.report.tex import table_tex
 from torchlin.results import Row
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage.folder import FORMAT, Folder
 from torchlin.storage.load import SHOWN
 from torchlin.storage.unchanged import require_same_code, require_same_problem

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage.own_code import OwnCode
 
 

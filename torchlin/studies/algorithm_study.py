@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
-from torchlin.plain_data import describe
+from torchlin.messages.wording import keys_text
 from torchlin.problems.population import Population
 from torchlin.report.tables import NO_BOUNDS, held_fixed, name
-from torchlin.settings import SettingError, choice, known_keys, whole
+from torchlin.settings.checks import SettingError, choice, known_keys, whole
+from torchlin.settings.plain_data import describe
 from torchlin.storage.own_code import OwnCode, numbers_of
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune, warn_of_long_work
 from torchlin.tune.rows import SettingRow, best_of, warnings_of
-from torchlin.wording import keys_text
 
 Tuning = Callable[[], Sequence[SettingRow]]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import scipy
 
+from torchlin.messages.wording import brief, listed, number
 from torchlin.report.legends import in_symbols, readable
 from torchlin.tune.rows import SettingRow, paired_ratio
-from torchlin.wording import brief, listed, number
 
 _CONFIDENCE = 0.995  # A sampled ratio decides nothing if this one-sided interval of it holds 1. Risks are skewed.
 _TUNING_ERROR = 0.01  # Nor does one this close to 1, since a finer tuning could reverse it.

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import number
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
 from torchlin.report.of_run import is_solver
 from torchlin.results import Result, Row, by_algorithm
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.storage.find_runs import FIELDS, find_runs, least_risk_text, notes, risk_text, tuned_text
 from torchlin.storage.folder import COMPLETE
 from torchlin.storage.load import load
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
-from torchlin.wording import number
 
 Line = dict[Any, Any]  # A run's FIELDS, and whatever keys its config has.
 _LINE_STYLES = ("-", "--", ":")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import brief, listed, number, risk_name, without_empty_columns
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
 from torchlin.report.legends import BOUNDS, readable
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, who_won
@@ -16,7 +17,6 @@ from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.selecting_study import SelectingStudy, oracle_text
 from torchlin.tune.axes import magnitudes
 from torchlin.tune.rows import SettingRow, best_of, of_oracle, paired_ratio
-from torchlin.wording import brief, listed, number, risk_name, without_empty_columns
 
 _BOUND_LINES = {"gd_upper_sgd_type": "-.", "gd_lower": ":", "ridge_lower": ":", "sgd_lower": ":"}
 _BOUND_LINES |= {"gd_upper_tight": "dash dot dot", "gd_lower_tight": "sparse dots"}

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import pandas as pd
 
-from torchlin import keys
 from torchlin.evaluate.spec import Spec
 from torchlin.report.content import Report, Trace
 from torchlin.results import Row
-from torchlin.settings import SettingError
+from torchlin.settings import keys
+from torchlin.settings.checks import SettingError
 from torchlin.storage.own_code import OwnCode
 from torchlin.tune.axes import Maker
 

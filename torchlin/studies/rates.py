@@ -9,21 +9,21 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from torchlin.algorithms import GD, SGD, Ridge
-from torchlin.caveats import MAX_ERROR, Kind
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_N
+from torchlin.messages.caveats import MAX_ERROR, Kind
+from torchlin.messages.wording import brief, listed, number, risk_name, without_empty_columns
 from torchlin.problems import PowerLaw
 from torchlin.problems.spectrum import Array
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
 from torchlin.report.legends import readable
-from torchlin.settings import SettingError, whole
+from torchlin.settings.checks import SettingError, whole
+from torchlin.settings.modes import MAX_N
 from torchlin.studies import exponents
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, who_won
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.selecting_study import SelectingStudy, oracle_text
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.rows import SettingRow, best_of, of_oracle
-from torchlin.wording import brief, listed, number, risk_name, without_empty_columns
 
 _PAPERS = {GD: "gd", Ridge: "ridge", SGD: "sgd"}
 _BLACK = 6  # In the palette.

@@ -8,14 +8,14 @@ import numpy as np
 
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import brief, number
 from torchlin.report.content import Panel, Section, Series
 from torchlin.report.legends import readable
-from torchlin.settings import SettingError, choice
+from torchlin.settings.checks import SettingError, choice
 from torchlin.studies.algorithm_study import AlgorithmStudy, Tuning, tuned_on
 from torchlin.studies.experiment import Rows
 from torchlin.tune.axes import SearchSpace, magnitudes
 from torchlin.tune.rows import SettingRow, best_of, of_oracle, warnings_of
-from torchlin.wording import brief, number
 
 RULES = {
     "holdout": "the least error on a fifth of its rows that is held out, with no refit",

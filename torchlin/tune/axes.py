@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from torchlin.algorithms.knobs import Knob, Scale, Tunable
 from torchlin.algorithms.plan import Algorithm, Scales, parse_step
 from torchlin.evaluate.spec import Spec
-from torchlin.plain_data import describe, flat
-from torchlin.settings import SettingError, count, known_keys, real
+from torchlin.settings.checks import SettingError, count, known_keys, real
+from torchlin.settings.plain_data import describe, flat
 from torchlin.tune.minimiser import grid
 
 Setting = Mapping[str, Any]  # Values of some of an algorithm's keys.

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate.bounds_table import TERMS, bound_columns, try_overlay
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.doubts import vetted, vetted_quickly
@@ -16,13 +15,14 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.long_work import rounds_of_work, warn, warn_of_many_steps
 from torchlin.evaluate.overlay import Unsuited
 from torchlin.evaluate.spec import Spec
-from torchlin.progress import counter
-from torchlin.settings import SettingError
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.progress import counter
+from torchlin.messages.wording import brief
+from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, described
 from torchlin.tune.edges import End, edge_text, edges
 from torchlin.tune.objective import GridPoint, Risks
 from torchlin.tune.rows import BoundValue, SettingRow
-from torchlin.wording import brief
 
 MANY_SETTINGS = 10**4  # At a few milliseconds each, so many take about a minute.
 MAX_SETTINGS = 10**7  # Each setting's job and curve are kept, so more would not fit in memory.

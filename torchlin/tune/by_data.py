@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from torchlin.algorithms.plan import Plan
-from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.evaluate.by_sampling import Sampler
 from torchlin.evaluate.curve import Curve, diverged, standard_error
 from torchlin.evaluate.doubts import vetted_choices
 from torchlin.evaluate.job import Job
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.progress import progress
 from torchlin.problems.spectrum import Array
-from torchlin.progress import progress
 from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.tune import fixed_grid, folds
 from torchlin.tune.axes import SearchSpace, Setting, described, magnitudes
 from torchlin.tune.edges import edge_text, edges_of_rule

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from torchlin.algorithms.knobs import Knob, Scale
-from torchlin.settings import SettingError
+from torchlin.messages.wording import number
+from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, Setting, magnitudes
 from torchlin.tune.minimiser import FLAT
 from torchlin.tune.objective import GridPoint, Risks
-from torchlin.wording import number
 
 BARELY = 0.1  # An estimate whose risk is within this share of that of w = 0 has barely moved.
 _LEVEL = 1e-5  # A risk that its last step lowered by less than this share has levelled off.

@@ -9,10 +9,10 @@ from typing import Any
 from torchlin.algorithms.knobs import Knob
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.settings import SettingError
+from torchlin.messages.wording import brief
+from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Axis, Listed, SearchSpace, Setting
 from torchlin.tune.minimiser import FINE, grid
-from torchlin.wording import brief
 
 MAX_SETTINGS = 100_000  # Every trial keeps a row of numbers for each.
 _COARSE = 2  # The values of each knob but the first are this factor apart.

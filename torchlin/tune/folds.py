@@ -11,7 +11,7 @@ import torch
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.sampling.fits import on_rows
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 FOLDS = 5
 

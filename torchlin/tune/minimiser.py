@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchlin.algorithms.knobs import Knob
-from torchlin.settings import whole
+from torchlin.settings.checks import whole
 
 FINE = 1.1  # The grid is refined until the best point's neighbours are within this factor of it.
 TOLERANCE = 0.01  # A joint search refines until their values are this close. A parabola's minimum is then within FLAT.

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from torchlin.algorithms.knobs import Knob
-from torchlin.caveats import MAX_ERROR
 from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.doubts import may_be_luck, trusted_risk
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.job import Job
-from torchlin.settings import SettingError
+from torchlin.messages.caveats import MAX_ERROR
+from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Axis, Listed, SearchSpace, Setting
 from torchlin.tune.minimiser import Objective, Others, Point, least, minimise, minimise_jointly
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.evaluate.curve import standard_error
+from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.wording import brief, keys_text, number
 from torchlin.results import Row
-from torchlin.wording import brief, keys_text, number
 
 CARRIES_OVER = 1.25  # A tuned setting's risk may be this many times the least, on the trials that it was not tuned on.
 Extended = TypeVar("Extended", bound="SettingRow")

@@ -25,7 +25,7 @@ from torchlin.predict.scheme import Coefficients, Scheme
 from torchlin.predict.schemes import scheme_of
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Axis, Listed, SearchSpace, Setting
 from torchlin.tune.minimiser import grid
 

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchlin.machine.threads import in_one_thread
+from torchlin.messages.wording import brief
 from torchlin.predict.features.approximation import approximation
 from torchlin.predict.filters import kappa as kappas
-from torchlin.predict.threads import in_one_thread
 from torchlin.problems.sketched import Shapes, Sketched
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
 
 _POLES = 32  # A step then rises from 5% to 95% over the distance between two thresholds.
 _RATIO = 1.2  # Between two thresholds.

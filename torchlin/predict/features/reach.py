@@ -11,15 +11,15 @@ from contextlib import suppress
 import numpy as np
 import scipy
 
-from torchlin.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.messages.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.messages.wording import brief
 from torchlin.predict.expectation import ACCURACY, TINY, Prediction
 from torchlin.predict.features.approximation import approximation
 from torchlin.predict.filters import rare_samples
 from torchlin.predict.scheme import Cut
 from torchlin.problems.sketched import Sketched
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
 
 # The relative errors that were measured against sampling, with a margin.
 _ERROR_OF_LEAK = 0.35  # Over N, for the variance that the approximation error causes.

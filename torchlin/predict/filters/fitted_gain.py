@@ -15,7 +15,7 @@ from torchlin.forms.filters import GivenGain, undefined_gain
 from torchlin.predict.expectation import TINY, Prediction
 from torchlin.predict.filters import hard_edge, rational
 from torchlin.problems.spectrum import Array, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 MAX_ERROR = 2e-3  # The most by which the fit may miss the scaled gain.
 _LEAST_RELATIVE_RISK = 1e-29  # A risk below this share of the signal may be all rounding error.

@@ -7,7 +7,7 @@ import scipy
 
 from torchlin.forms.contours import Complex
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _TRACY_WIDOM_MEAN = -1.2065  # The mean of the Tracy–Widom law for real matrices.
 _OUTLIER = 1e-6  # λ₁ counts as an outlier if its weight in the bulk is less than this.

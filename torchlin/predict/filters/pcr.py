@@ -14,7 +14,7 @@ from torchlin.predict.filters.hard_edge import HardEdge, coarse
 from torchlin.predict.filters.rational import NEGLIGIBLE, Risk
 from torchlin.problems.sketched import Sketched
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _CUT_ERROR = 1e-8  # The error of the contour's sum, whose nodes come this close to the threshold.
 _LIKE_RIDGE = 0.25  # Ridge at this share of the threshold keeps most of what the threshold keeps.

@@ -16,16 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.contours import Complex, Poles
 from torchlin.forms.filters import SHORT, Descent, Flow, RationalFilter, Tikhonov
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Prediction, beyond_accuracy
 from torchlin.predict.filters import finite_size, hard_edge, rare_samples
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 # The relative errors that were measured against sampling, with a margin. A shift is relative here too.
 _ERROR_OF_VARIANCE = 0.5  # Times the square of the variance's shift.

@@ -16,7 +16,7 @@ from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
 from torchlin.predict.scheme import Coefficients, Cut, F, Scheme, Target
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 _CANCELLATION = 1e-28  # A sum over a contour cancels to about 1e-14, and the bias is its square.
 _ROUGHLY_LONG = 32  # From so many steps of GD, Talbot's contour is good enough for a search.

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.linear import LinearForm
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Prediction
 from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 DIVERGED = 1e13  # A run has diverged once its risk is this many times the signal plus the noise.
 

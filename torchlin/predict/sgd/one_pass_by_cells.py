@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import MAX_ERROR, Caveat, Kind
 from torchlin.forms.doubling import ALL_BITS
 from torchlin.forms.linear import LinearForm, Matrices, lengths
+from torchlin.messages.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.messages.wording import brief
 from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
 from torchlin.predict.sgd import cells
 from torchlin.predict.sgd.cell_effects import cell_effects, nudged
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
-from torchlin.wording import brief
+from torchlin.settings.checks import SettingError
 
 EXACT_STEPS = 512  # Up to so many steps, on at most _EXACT_BANDS, each step is a cell, and the prediction is exact.
 _EXACT_BANDS = 64

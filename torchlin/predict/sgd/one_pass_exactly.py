@@ -18,7 +18,7 @@ from torchlin.predict.expectation import ERROR_MARGIN, ROUNDING, TINY, Predictio
 from torchlin.predict.sgd.cells import DIVERGED, targets
 from torchlin.predict.sgd.stability import is_stable
 from torchlin.problems.spectrum import UNDERFLOW, Array, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 MAX_LOOP = 10**5  # The most steps that are taken one by one, which limits the time that a prediction takes.
 _UNMOVED = 1e-8  # The bands in which λ times the sum of the steps is below this are merged into one.

@@ -9,13 +9,13 @@ import numpy as np
 from torchlin.forms.linear import LinearForm
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
-from torchlin.modes import KURTOSIS
 from torchlin.predict.expectation import Prediction
 from torchlin.predict.scheme import Coefficients, LargeStep, Scheme, Target
 from torchlin.predict.sgd import cells, one_pass_by_cells, one_pass_exactly, several_epochs, stability
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array, Bands
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.modes import KURTOSIS
 
 _LARGE_STEP = 0.5  # Above this many times 1/trace, the exact scheme may have to take the steps one at a time.
 _LARGE_FEEDBACK = 0.17  # At 0.25/trace, a unit of noise leaves SGD a risk of at most 1/6.

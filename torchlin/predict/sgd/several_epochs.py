@@ -6,18 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.batches import ORDERS, fixed, replacement
 from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
-from torchlin.modes import KURTOSIS
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict.expectation import ACCURACY, TINY, Prediction
 from torchlin.predict.filters import rational
 from torchlin.predict.sgd import cells, epoch_cells, one_pass_by_cells
 from torchlin.predict.sgd.mean_field import MeanField, Unstable
 from torchlin.predict.sgd.stability import is_erratic, step_variance
 from torchlin.problems.spectrum import Array, Bands, Spectrum
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.modes import KURTOSIS
 
 MAX_EPOCHS = 256  # Each epoch needs a cell of its own, and the work grows as cells³.
 _MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.data import Sample
 from torchlin.data.scorer import Diagonal
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.problems.spectrum import Array
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 Metrics = Mapping[str, Callable[..., Any]]
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from torchlin.caveats import Caveat, Kind
 from torchlin.forms.loop_description import Loop
+from torchlin.messages.caveats import Caveat, Kind
 from torchlin.sampling.train.loop import Diagonal, Linear, train
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 
 @contextmanager

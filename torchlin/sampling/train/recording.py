@@ -13,11 +13,11 @@ from torch import Tensor
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.forms.loop_description import Loop
+from torchlin.machine.streams import Stream, generator
 from torchlin.sampling.segment import Segment
 from torchlin.sampling.train.metrics import Metrics, measured
 from torchlin.sampling.train.optimizer_state import OptimizerState, own_randomness
-from torchlin.settings import SettingError
-from torchlin.streams import Stream, generator
+from torchlin.settings.checks import SettingError
 
 # What bounds a stretch of steps:
 _HELD_WEIGHTS = 2**19  # The logged weights that wait to be scored, 4 MB.

@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import listed
 from torchlin.report.content import Control, Printed, Report, Section, Trace
 from torchlin.results import Row
-from torchlin.settings import SettingError, choice
+from torchlin.settings.checks import SettingError, choice
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
 from torchlin.studies.paper import bound_claims, dominance_claims, measurements, open_questions, rate_claims
 from torchlin.studies.paper.rules import CONTRADICTED, REPRODUCED
 from torchlin.tune.rows import SettingRow
-from torchlin.wording import listed
 
 OPEN = "open_questions"
 _UNORDERED = bound_claims.CLAIMS | dominance_claims.CLAIMS | rate_claims.CLAIMS

@@ -15,6 +15,7 @@ from torchlin.algorithms import GD, PCR, MultiEpochSGD, Ridge
 from torchlin.bounds.gd import gd_upper_sgd_type
 from torchlin.bounds.terms import Instance
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import number
 from torchlin.problems import Polylog, Spike
 from torchlin.report.content import Panel, Section, Series
 from torchlin.studies.experiment import Unit
@@ -30,7 +31,6 @@ from torchlin.studies.paper.measurements import (
     tuned,
 )
 from torchlin.tune.rows import SettingRow, paired_ratio
-from torchlin.wording import number
 
 _RIVALS_N = 128  # The sample size at which the rivals are compared.
 _REUSE = {

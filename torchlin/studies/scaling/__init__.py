@@ -8,13 +8,13 @@ from functools import partial
 from typing import ClassVar
 
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_N
-from torchlin.plain_data import describe
 from torchlin.problems.spectrum import Problem, Spectrum
 from torchlin.problems.synthetic import with_auto_dimension
 from torchlin.report.content import Report, Trace
 from torchlin.report.tables import name
-from torchlin.settings import SettingError, whole
+from torchlin.settings.checks import SettingError, whole
+from torchlin.settings.modes import MAX_N
+from torchlin.settings.plain_data import describe
 from torchlin.studies.algorithm_study import AlgorithmStudy, own_code
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.scaling.budget import Allocation, ScalingRow

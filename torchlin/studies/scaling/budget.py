@@ -9,14 +9,14 @@ from typing import Any
 from torchlin.algorithms.knobs import Knob
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_FEATURES, MAX_SAMPLED_FEATURES
-from torchlin.progress import SearchProgress
-from torchlin.settings import SettingError, whole
+from torchlin.messages.progress import SearchProgress
+from torchlin.messages.wording import brief, number
+from torchlin.settings.checks import SettingError, whole
+from torchlin.settings.modes import MAX_FEATURES, MAX_SAMPLED_FEATURES
 from torchlin.studies.scaling import line_search
 from torchlin.tune.axes import Axis, Listed, SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune, typical_jobs, warn_of_long_work
 from torchlin.tune.rows import SettingRow, best_of
-from torchlin.wording import brief, number
 
 _FIRST_POWER = 0.4  # The search starts at about so many features, as a power of the compute.
 _ABOUT_TUNINGS = 20  # For one budget, if the epochs are not tuned. It serves only the progress bar.

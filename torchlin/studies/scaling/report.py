@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import MAX_ERROR, Kind
+from torchlin.messages.caveats import MAX_ERROR, Kind
+from torchlin.messages.wording import brief, number, typeset_size, without_empty_columns
 from torchlin.report.content import Panel, Printed, Report, Section, Series
 from torchlin.report.legends import readable
 from torchlin.studies import exponents
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, who_won
 from torchlin.studies.scaling.budget import ScalingRow
 from torchlin.tune.rows import warnings_of
-from torchlin.wording import brief, number, typeset_size, without_empty_columns
 
 _LEAST_DRIFT = 0.005  # Of the risk's exponent. It is twice as much for that of the size.
 # How far a best size may be from the true one, in its logarithm. The risk is flat there, so sampling finds it poorly.

@@ -11,11 +11,12 @@ import pandas as pd
 
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_N
+from torchlin.messages.wording import brief, number
 from torchlin.predict.schemes import scheme_of
 from torchlin.report.content import Report, Trace
 from torchlin.results import Row
-from torchlin.settings import SettingError, choice, real, whole
+from torchlin.settings.checks import SettingError, choice, real, whole
+from torchlin.settings.modes import MAX_N
 from torchlin.studies.algorithm_study import AlgorithmStudy, own_code
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.worst_case.dominance import Dominance
@@ -31,7 +32,6 @@ from torchlin.studies.worst_case.verdict import judged
 from torchlin.tune.best_setting import shared_evaluator, typical_jobs, warn_of_long_work
 from torchlin.tune.rows import best_of
 from torchlin.tune.scan import PLAIN_PROBLEM, Scan
-from torchlin.wording import brief, number
 
 ADDED_N = 512  # Searched too if no size can be sampled.
 MAX_BANDS = 8  # The search has two coordinates for each band, and more would make it too thin to trust.

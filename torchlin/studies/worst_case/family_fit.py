@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchlin.evaluate.spec import Spec
-from torchlin.modes import MAX_N
-from torchlin.predict.threads import in_one_thread
+from torchlin.machine.threads import in_one_thread
+from torchlin.messages.progress import SearchProgress
+from torchlin.messages.wording import brief
 from torchlin.problems.spectrum import Array
-from torchlin.progress import SearchProgress
 from torchlin.results import Row
+from torchlin.settings.modes import MAX_N
 from torchlin.studies.worst_case import problems
 from torchlin.studies.worst_case.family import Band, Family, Law
 from torchlin.studies.worst_case.problems import Flat, rounded_down
@@ -28,7 +29,6 @@ from torchlin.studies.worst_case.questions import Case, Question
 from torchlin.studies.worst_case.scoring import WorstRow, scored
 from torchlin.studies.worst_case.search import NO_CASE, Found, Search, leader, loss_of, nelder_mead, with_spectrum
 from torchlin.studies.worst_case.verdict import UNBOUNDED
-from torchlin.wording import brief
 
 CONFIRMED_AT = 1, 100, 10_000  # The tuner scores the family at these multiples of the largest size that was searched.
 # The winner is followed by so many factors of this size. That passes over the sizes of the check and ends beyond them,

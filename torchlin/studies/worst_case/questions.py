@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.spec import Spec
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.studies.worst_case.problems import Flat
 from torchlin.tune.axes import Setting
 from torchlin.tune.scan import Focus, Scan

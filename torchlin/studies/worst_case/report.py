@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchlin.bounds.measured import MEASURED, constants_of
-from torchlin.caveats import Kind
-from torchlin.keys import Constants
+from torchlin.messages.caveats import Kind
+from torchlin.messages.wording import aligned, brief, listed, number
 from torchlin.report.content import Panel, Printed, Repeat, Report, Section, Series
 from torchlin.report.legends import readable
 from torchlin.report.tables import held_fixed
+from torchlin.settings.keys import Constants
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words
 from torchlin.studies.compare import risk_figures
 from torchlin.studies.worst_case.dominance import least_energy
@@ -24,7 +25,6 @@ from torchlin.studies.worst_case.scoring import WorstRow, best_among, problem_of
 from torchlin.studies.worst_case.search import SPARE
 from torchlin.studies.worst_case.verdict import RULE, SLOWLY, UNBOUNDED, Judgement, judged
 from torchlin.tune.rows import best_of
-from torchlin.wording import aligned, brief, listed, number
 
 Unit = Sequence[WorstRow]  # The rows on the worst problem at one n.
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchlin.caveats import Kind
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import standard_error
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
-from torchlin.plain_data import describe
+from torchlin.messages.caveats import Kind
 from torchlin.problems import Table
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
+from torchlin.settings.plain_data import describe
 from torchlin.studies.worst_case.dominance import RIVALS, Dominance
 from torchlin.studies.worst_case.questions import Case, Question
 from torchlin.studies.worst_case.tightness import Tightness

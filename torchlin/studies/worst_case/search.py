@@ -9,13 +9,13 @@ import numpy as np
 import scipy
 
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.progress import SearchProgress
+from torchlin.messages.wording import number
 from torchlin.problems.spectrum import Array
-from torchlin.progress import SearchProgress
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 from torchlin.studies.worst_case import problems
 from torchlin.studies.worst_case.problems import Flat
 from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Case, Doubted, Question, Shortcuts
-from torchlin.wording import number
 
 SPARE = 0.002  # The share of the ratio that may be given up for a band less.
 

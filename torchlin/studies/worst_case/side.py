@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from torchlin import bounds
-from torchlin.settings import SettingError, choice
+from torchlin.settings.checks import SettingError, choice
 
 
 def _says_lower(name: str) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from torchlin.evaluate.spec import Spec
-from torchlin.predict.threads import in_one_thread
-from torchlin.progress import SearchProgress
-from torchlin.settings import SettingError
+from torchlin.machine.threads import in_one_thread
+from torchlin.messages.progress import SearchProgress
+from torchlin.messages.wording import brief, number
+from torchlin.settings.checks import SettingError
 from torchlin.studies.worst_case import problems, rounds
 from torchlin.studies.worst_case.questions import NO_SHORTCUTS, Question
 from torchlin.studies.worst_case.report import unconfirmed_text
@@ -16,7 +17,6 @@ from torchlin.studies.worst_case.rounds import Finalist, PointRow, Winners
 from torchlin.studies.worst_case.scoring import WorstRow, confirmed, scored
 from torchlin.studies.worst_case.search import SPARE, Search, loss_of
 from torchlin.studies.worst_case.tightness import Tightness
-from torchlin.wording import brief, number
 
 _WORTH_SCORING = 1.02  # A reserve is scored only if it promises so many times the ratio that has been confirmed.
 _OTHER_SEED = 2**32  # Added to the seed, it gives samples that no other seed of the user's is likely to.

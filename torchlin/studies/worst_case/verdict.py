@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from torchlin.messages.wording import brief, number
 from torchlin.studies import exponents
 from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow, confirms
-from torchlin.wording import brief, number
 
 BOUNDED, UNBOUNDED = 0.02, 0.1  # Exponents of n.
 SLOWLY = 0.25  # An exponent of log n. Over large sizes, a whole factor of log n has an exponent of n below BOUNDED.

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cache, partial
 from typing import Any
 
-from torchlin.modes import KURTOSIS, MAX_N, METHODS, MODES
-from torchlin.settings import SettingError, choice, count, flag, known_keys, real, settle, whole
+from torchlin.settings.checks import SettingError, choice, count, flag, known_keys, real, settle, whole
+from torchlin.settings.modes import KURTOSIS, MAX_N, METHODS, MODES
 
 Check = Callable[[str, Any], Any]  # From a key's name and its value to the value that is kept. It may refuse.
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from torchlin.plain_data import OPAQUE, describe
-from torchlin.settings import SettingError, choice, known_keys, locate
+from torchlin.settings.checks import SettingError, choice, known_keys, locate
+from torchlin.settings.plain_data import OPAQUE, describe
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
 _FACTORIES = ("optimizer", "scheduler", "schedulers")  # These are called later, with or without `_partial_`.
 

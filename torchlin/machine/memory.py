@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from torchlin.settings import SettingError
+from torchlin.settings.checks import SettingError
 
 GROUP_BYTES = 2**29  # Trials run side by side up to this size, or to the limit if that is less.
 SHARE = 0.75  # A job may take this share of the memory that the process is allowed.

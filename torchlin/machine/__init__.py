@@ -1,0 +1,1 @@
+"""What the computer supplies: memory, random numbers and threads."""

@@ -1,0 +1,1 @@
+"""What torchlin tells people while it works: warnings, progress, and numbers as text."""
