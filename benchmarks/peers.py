@@ -30,6 +30,7 @@ from torchlin.forms.schedules import halving
 from torchlin.optim import HalvingLR
 from torchlin.problems import Isotropic, PowerLaw, Spike
 from torchlin.sampling import methods
+from torchlin.sampling.tally import Tally
 from torchlin.sampling.train.loop import Diagonal, train
 from torchlin.sampling.train.recording import diagonalised
 from torchlin.settings.objects import changed
@@ -56,12 +57,13 @@ def agree(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
         raise SystemExit(f"The answers differ by {error:.1e}.")
 
 
-def curve(job: Job, sample: Sample, steps: list[int] | None = None) -> tuple[dict[str, np.ndarray], torch.Tensor]:
+def curve(job: Job, sample: Sample, steps: list[int] | None = None) -> tuple[dict[str, np.ndarray], Any]:
     """A job's columns by step and lane, and a function for its weights, on a sample that is drawn already."""
-    segments = list(methods.segments(job.method, job.plan, sample, steps or Sampler(job.spec, [job]).steps(job)))
-    return {key: np.concatenate([p.columns[key] for p in segments]) for key in segments[0].columns}, segments[
-        -1
-    ].weights
+    steps = steps or Sampler(job.spec, [job]).steps(job)
+    tally = Tally(sample.trials, steps, len(sample.trials), np.inf)
+    with tally.group(sample, steps):
+        methods.carry_out(job.method, methods.Stage(job.plan), tally, {})
+        return {name: values.T for name, values in tally.columns.items()}, tally.weights
 
 
 def plain_loop(sample: Sample, lane: int, lr: float, batches: list[slice], halve: bool) -> list[float]:

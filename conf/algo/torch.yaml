@@ -7,3 +7,4 @@ epochs: 100
 batch_size: n # a number, or a multiple of n
 order: fixed # reshuffle, replacement, or your module.function
 needs: literal # span declares that the optimizer commutes with rotations
+create_graph: false # true for an optimizer that needs second derivatives

@@ -1,4 +1,4 @@
-"""A plan keeps a built-in's form and bounds only while its loop computes what they describe."""
+"""A plan keeps a built-in's form and bounds only while its loop is that form's."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,15 +10,11 @@ from pytest import approx
 
 import torchlin
 from torchlin import SettingError
-from torchlin.algorithms import GD, SGD, Batches, Loop, Plan, Ridge
+from torchlin.algorithms import GD, PCR, SGD, Batches, Loop, Plan, Ridge
 from torchlin.problems import PowerLaw
 
 DECAYING = partial(torch.optim.SGD, lr=0.2, weight_decay=0.1)
 LATE = partial(torch.optim.lr_scheduler.StepLR, step_size=250)
-
-
-class Plain(torch.optim.SGD):
-    pass
 
 
 def with_plan(base, change, **keys):
@@ -84,10 +80,8 @@ def test_a_study_trains_any_changed_loop(base, change, keys):
     "change",
     [
         with_loop(lanes=False),
-        with_loop(optimizer=partial(torch.optim.SGD, lr=0.2, momentum=0)),
         lambda plan: replace(plan, loop=None),
         lambda plan: Plan(plan.loop, plan.form, plan.bounds),
-        lambda plan: Plan(Loop(partial(Plain, lr=0.2), plan.loop.batches, LATE), plan.form, plan.bounds),
     ],
 )
 def test_a_loop_that_still_is_gd_keeps_the_form_and_the_bounds(change):
@@ -98,14 +92,13 @@ def test_a_loop_that_still_is_gd_keeps_the_form_and_the_bounds(change):
     assert (mine["risk"], mine["bounds"]) == (plain["risk"], plain["bounds"])
 
 
-def test_another_way_to_ridges_solution_keeps_its_form():
-    def by_decay(plan):
-        return Plan(Loop(partial(torch.optim.SGD, lr=0.4, weight_decay=0.5), Batches(16, 16, 100)), plan.form)
+def test_a_form_gives_its_loop():
+    algo = with_plan(GD, lambda plan: Plan(form=plan.form), lr=0.2, steps=30)
+    mine, plain = (torchlin.run(each, "power_law", n=16).summary for each in (algo, GD(lr=0.2, steps=30)))
+    assert mine["method"] == "train" and mine["risk"] == plain["risk"]
 
-    trained, exact = (
-        torchlin.run(with_plan(Ridge, by_decay, penalty=0.5), PowerLaw(noise_var=0), n=16, method=method).summary[
-            "risk"
-        ]
-        for method in ("train", "exact")
-    )
-    assert trained["final"] == approx(exact["final"])
+
+def test_a_loop_beside_a_form_that_has_none_is_a_bare_loop():
+    algo = with_plan(PCR, lambda plan: replace(plan, loop=Loop(DECAYING, Batches(16, 16, 5))))
+    with pytest.raises(SettingError, match="Use method=train"):
+        torchlin.run(algo, "power_law", n=16, method="exact")

@@ -1,6 +1,5 @@
 """Training a user's linear update, what is refused of one, and the keys that came with it."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import literal
@@ -155,18 +154,6 @@ def test_what_can_not_follow_them_refuses(key):
         torchlin.run(MultiEpochSGD(**key), method="predict")
     with pytest.raises(SettingError, match=r"algo\.block"):
         TailSGD(block=8, **key)
-
-
-def test_a_subclass_keeps_its_own_key_of_such_a_name():
-    @dataclass(frozen=True, kw_only=True)
-    class Own(TailSGD):
-        ema: float = 0.5
-
-        def plan(self, scales):
-            return TailSGD.plan(replace(self, lr=0.2 * self.ema), scales)
-
-    found, wanted = (torchlin.run(algo, PowerLaw(d=3), n=20).summary["risk"] for algo in (Own(), TailSGD(lr=0.1)))
-    assert found == wanted
 
 
 @pytest.mark.parametrize(

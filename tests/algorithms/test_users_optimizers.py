@@ -182,7 +182,7 @@ class Curvature(torch.optim.Optimizer):
 
 @pytest.mark.parametrize("start", [0, 300])
 def test_an_optimizer_may_differentiate_the_gradient(exported, start):
-    algo = Torch(optimizer=partial(Curvature, start=start), epochs=start + 5, needs="span")
+    algo = Torch(optimizer=partial(Curvature, start=start), epochs=start + 5, needs="span", create_graph=True)
     result, (sample,) = exported(algo, PowerLaw(d=30), n=16)
     X, y, w, risks = sample["X"], sample["y"], np.zeros(30), []
     for step in range(start + 5):

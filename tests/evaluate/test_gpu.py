@@ -123,9 +123,9 @@ def test_a_run_exports_and_resumes(gpu, cli, monkeypatch, keys):
     keys += " problem=power_law n=12 trials=2 export=true"
     wanted, save = cli(keys), RunCheckpoint.save
 
-    def then_stop(self, tick):
-        save(self, tick)
-        if tick.segment.state:
+    def then_stop(self):
+        save(self)
+        if self.tally.state:
             raise KeyboardInterrupt
 
     with gpu():

@@ -2,6 +2,7 @@ import itertools
 import math
 import re
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from torchlin.evaluate.curve import logged_steps
 from torchlin.evaluate.spec import Spec
 from torchlin.problems import Exponential, Isotropic, Polylog, PowerLaw, Spike, Table
 from torchlin.sampling import methods
+from torchlin.sampling.tally import Tally
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune
 
@@ -125,9 +127,11 @@ def test_training_does_not_read_the_device_at_each_step(algo):
     spec = Spec(problem=PowerLaw(d=400), n=300)
     plan, sample = algo.plan(spec.scales()), torchlin.data.draw(spec.spectrum, 300, trials=range(2))
     steps = list(range(plan.loop.batches.steps + 1))
-    with Waits() as waits:
-        segments = list(methods.segments("train", plan, sample, steps))
-    assert waits.count + len(segments) < len(steps) / 3
+    observer = Mock()
+    tally = Tally(range(2), steps, 2, np.inf, observer)
+    with Waits() as waits, tally.group(sample, steps):
+        methods.carry_out("train", methods.Stage(plan), tally, {})
+    assert tally.position == (2, 0) and waits.count + observer.notice.call_count < len(steps) / 3
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from torchlin.algorithms import LinearUpdate, MultiEpochSGD, TailSGD
 from torchlin.evaluate.spec import Spec
 from torchlin.predict import schemes
 from torchlin.problems import Isotropic, PowerLaw, Table
+from torchlin.problems.losses import SQUARED
 
 D, LR = 10, 0.025
 FLAT = Table([1], [1 / D], [D])
@@ -115,7 +116,7 @@ def error_at_random(seed, most_steps=2500):
     if seed % 2 == 0 and not is_reset:
         algo = TailSGD(lr=lr, schedule=schedule, momentum=beta, average_last=0)
     form, errors = form_of(algo, problem, n), []
-    for steps in [n], schemes.scheme_of(form).logged_steps() or [n]:
+    for steps in [n], schemes.scheme_of(SQUARED, form).logged_steps() or [n]:
         found = schemes.predict(form, Spec(problem=problem, n=n).target(), steps)
         beyond = abs(found.risk / wanted[steps] - 1) - found.error
         errors.append(max(beyond[wanted[steps] > 1e-11], default=0))

@@ -87,8 +87,8 @@ def test_a_resumed_run_has_the_numbers_of_an_unbroken_one(cli, interrupt, monkey
     partial = torchlin.load(broken.folder)
     assert (broken.code, partial.summary["status"]) == (130, "interrupted")
 
-    states, segments = [], methods.segments
-    monkeypatch.setattr(methods, "segments", lambda *arguments: states.append(arguments[4]) or segments(*arguments))
+    states, carry_out = [], methods.carry_out
+    monkeypatch.setattr(methods, "carry_out", lambda *arguments: states.append(arguments[4]) or carry_out(*arguments))
     resumed = cli("resume=true trials=2.0", [f"out={broken.folder}"]).result
     assert len(states) == 1 and bool(states[0]) == continues
     unbroken = cli("n=30 trials=2", keys).result

@@ -17,7 +17,7 @@ from torchlin.algorithms.plan import Plan, Scales, parse_step
 from torchlin.algorithms.sgd import ANY_N, MultiEpochSGD, batches
 from torchlin.forms.batches import Order
 from torchlin.forms.loop_description import Loop
-from torchlin.settings.checks import SettingError, choice, function, settle
+from torchlin.settings.checks import SettingError, choice, flag, function, settle
 from torchlin.settings.modes import Needs
 
 # These update each entry by its own gradient alone, so trials can share one parameter.
@@ -57,7 +57,7 @@ class Torch:
 
     A partial's `lr` may be a step such as '0.5/trace'. `needs='span'` declares that the optimizer commutes
     with rotations of the coordinates, and so may be given rotated data. The `schedulers` of a scheduler that
-    combines others are given as partials too.
+    combines others are given as partials too. `create_graph` is for an optimizer that needs second derivatives.
     """
 
     optimizer: Callable[..., optim.Optimizer] = optim.SGD
@@ -66,10 +66,12 @@ class Torch:
     batch_size: int | str = "n"
     order: str | Order = "fixed"
     needs: Needs = "literal"
+    create_graph: bool = False
 
     def __post_init__(self) -> None:
         batches(ANY_N, self.batch_size, self.epochs, self.order)
         choice("algo.needs", self.needs, ("literal", "span"))
+        flag("algo.create_graph", self.create_graph)
         for key in ("optimizer",) if self.scheduler is None else ("optimizer", "scheduler"):
             if isinstance(getattr(self, key), Mapping):
                 raise SettingError(f"algo.{key} names no class. Set ++algo.{key}._target_=module.Class.")
@@ -139,7 +141,8 @@ class Torch:
         lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
         step = self._peak_step() if "optimizer.lr" in self._overridden() else lr
         time = scales.step(step) * rows.steps if step is not None else math.nan
-        return Plan(Loop(optimizer, rows, scheduler, lanes=lanes), regularisation=1 / time if time else math.inf)
+        loop = Loop(optimizer, rows, scheduler, lanes=lanes, create_graph=self.create_graph)
+        return Plan(loop, regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         """The stopping time, and with study.tune=free also the step."""

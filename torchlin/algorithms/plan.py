@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from torchlin.bounds.terms import Bound
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Loop
 from torchlin.problems.spectrum import Spectrum
-from torchlin.settings.checks import SettingError, real, settle
+from torchlin.settings.checks import SettingError, real
 from torchlin.settings.modes import Needs
 
 
@@ -65,36 +65,18 @@ def parse_step(key: str, lr: Any) -> tuple[float, str]:
     raise SettingError(f"{key}={lr} is not a step. Give a positive number, or one such as 0.25/trace or 1/gram.")
 
 
-class _Parts(NamedTuple):
-    loop: Loop
-    form: Form | None
-    bounds: Mapping[str, Bound]
-
-
 @dataclass(frozen=True)
 class Plan:
-    """What an algorithm does: a loop to train, a form to compute with, or both if they give the same estimate.
+    """What an algorithm does. It has a form, which gives its loop if it has one, or else a bare loop.
 
-    A copy by `dataclasses.replace` whose loop takes other steps is another algorithm. It loses the form and the bounds
-    that came with the first loop.
+    A plan whose loop is not its form's is another algorithm. It counts as a bare loop, which the paper's bounds
+    don't cover.
     """
 
     loop: Loop | None = None
     form: Form | None = None
     bounds: Mapping[str, Bound] = field(default_factory=dict)  # Only those that cover this algorithm.
     regularisation: float = math.nan  # The final estimate's counterpart of ridge's λ.
-    _original: _Parts | None = field(default=None, repr=False, compare=False, kw_only=True)  # A copy inherits this.
-
-    def __post_init__(self) -> None:
-        original = self._original
-        if original and self.loop and not self.loop.takes_the_steps_of(original.loop):
-            settle(
-                self,
-                form=None if self.form is original.form else self.form,
-                bounds={name: bound for name, bound in self.bounds.items() if bound is not original.bounds.get(name)},
-            )
-        if self.loop:
-            settle(self, _original=_Parts(self.loop, self.form, self.bounds))
 
 
 class Algorithm(Protocol):

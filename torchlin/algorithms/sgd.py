@@ -1,6 +1,5 @@
 """Stochastic gradient descent: the paper's single pass, and many."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -135,27 +134,14 @@ class MultiEpochSGD(_Stochastic):
         flag("algo.nesterov", self.nesterov)
         if real("algo.momentum", self.momentum, high=1) == 1:
             raise SettingError("algo.momentum=1 never forgets a gradient. Give a number below 1.")
-        self._weight_decay()
+        real("algo.weight_decay", self.weight_decay)
         self._ema(1)
-        if not self._is_subclass_key("breaks"):
-            settle(self, breaks=checked_breaks(self.breaks))
-        if self.block is not None and (self._weight_decay() or self._ema(1)):
+        settle(self, breaks=checked_breaks(self.breaks))
+        if self.block is not None and (self.weight_decay or self.ema):
             raise SettingError("algo.block serves neither algo.weight_decay nor algo.ema. Leave it out.")
 
-    def _is_subclass_key(self, key: str) -> bool:
-        """Whether a user's subclass has its own plan and its own key of this name, which it then serves itself."""
-        subclasses = [kind for kind in type(self).__mro__ if kind.__module__ != __name__]
-        has_key = any(key in vars(kind) or key in inspect.get_annotations(kind) for kind in subclasses)
-        return has_key and type(self).plan is not MultiEpochSGD.plan
-
-    def _weight_decay(self) -> float:
-        return 0.0 if self._is_subclass_key("weight_decay") else real("algo.weight_decay", self.weight_decay)
-
     def _ema(self, n: int) -> int | None:
-        return None if self.ema is None or self._is_subclass_key("ema") else count("algo.ema", self.ema, n)
-
-    def _breaks(self, n: int) -> tuple[int, ...]:
-        return () if self._is_subclass_key("breaks") else break_steps(self.breaks, n)
+        return None if self.ema is None else count("algo.ema", self.ema, n)
 
     def _batches(self, n: int) -> Batches:
         return batches(n, self.batch_size, self.epochs, self.order)
@@ -168,13 +154,13 @@ class MultiEpochSGD(_Stochastic):
         found = function("algo.schedule", self.schedule, SCHEDULES)
         if found in SCHEDULES.values():
             return found(rows.epochs, rows.per_epoch, self.log_base)
-        return Stepwise(found, rows.steps, rows.per_epoch, self._breaks(rows.n))
+        return Stepwise(found, rows.steps, rows.per_epoch, break_steps(self.breaks, rows.n))
 
     def plan(self, scales: Scales) -> Plan:
         lr, rows = scales.step(self.lr), self._batches(scales.n)
         total = rows.steps
         averaged = math.ceil(Fraction(str(self.average_last)) * total)
-        decay, ema = self._weight_decay(), self._ema(scales.n)
+        decay, ema = float(self.weight_decay), self._ema(scales.n)
         after = total - averaged if averaged and not ema else None
         momentum, nesterov = float(self.momentum), self.nesterov and self.momentum > 0
         form = Visits(rows, lr, self._schedule(rows), after, momentum, nesterov, decay, ema)
@@ -183,7 +169,7 @@ class MultiEpochSGD(_Stochastic):
 
     def _knob(self, scales: Scales, *others: Knob) -> Knob:
         knob = step_knob(scales, self._batches(scales.n).size, *others)
-        return replace(knob, excludes=("average_last",)) if self._ema(1) else knob
+        return replace(knob, excludes=("average_last",)) if self.ema else knob
 
     def knob(self, scales: Scales) -> Knob:
         return self._knob(scales, _EPOCHS, _MOMENTUM)

@@ -5,7 +5,7 @@ each eigenvalue of SΣSᵀ, and one for the part of the signal that the features
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -15,12 +15,13 @@ import torch
 
 from torchlin.data.columns import Columns, literal
 from torchlin.data.reduction import reduced
-from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
+from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, labelled, with_index
 from torchlin.data.scorer import Covariance, Diagonal, Factored, Scorer
-from torchlin.machine import memory, streams
+from torchlin.machine import memory
 from torchlin.machine.streams import Stream, generator
 from torchlin.messages.wording import brief
 from torchlin.problems import Spectrum, Table
+from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.spectrum import Array
 from torchlin.settings.checks import SettingError
 from torchlin.settings.modes import MAX_SAMPLED_FEATURES
@@ -49,6 +50,7 @@ class RandomFeatures:
     is_reduced: bool
     held: bool
     true_axes: bool  # Whether the rows are the features themselves, or are turned onto the eigenvectors.
+    loss: Loss
 
     @property
     def mode(self) -> str:
@@ -118,11 +120,10 @@ class RandomFeatures:
             X[lane] = turned @ sketch.eigenvectors.T if self.true_axes else turned
             y[lane] = np.einsum("ij,j->i", z, np.append(sketch.missed, sketch.signal))
         rows = StoredRows(torch.from_numpy(X).to(device), torch.from_numpy(y).to(device))
-        return self._with_noise(rows, seed, trials, start) if noisy else rows
+        return self._labelled(rows, seed, trials, start) if noisy else rows
 
-    def _with_noise(self, rows: StoredRows, seed: int, trials: range, start: int) -> StoredRows:
-        noise = np.stack([streams.noise(seed, trial, start, start + rows.y.shape[1]) for trial in trials])
-        return replace(rows, y=rows.y + math.sqrt(self.sketch.spectrum.noise_var) * torch.from_numpy(noise).to(rows.y))
+    def _labelled(self, rows: StoredRows, seed: int, trials: range, start: int) -> StoredRows:
+        return labelled(rows, self.loss, self.sketch.spectrum.noise_var, seed, trials, start)
 
     def _scorer(self, sketches: list[Sketch], device: torch.device) -> Scorer:
         scale, signal, missed = (
@@ -146,16 +147,18 @@ class RandomFeatures:
         noiseless: Data
         if self.held:
             noiseless = rows(False, 0, self.n)
-            data = self._with_noise(noiseless, seed, trials, 0)
+            data = self._labelled(noiseless, seed, trials, 0)
         else:
             tile = self._normals.tile_height
             height = tile * max(1, _AT_ONCE // (len(trials) * tile * self.width))
             data, noiseless = (StreamedRows(partial(rows, noisy), self.n, height) for noisy in (True, False))
         noise_var, axes = self.sketch.spectrum.noise_var, "dense" if self.true_axes else "reduced"
-        return Sample(data, noiseless, self.n, seed, trials, noise_var, self._scorer(sketches, device), axes)
+        return Sample(data, noiseless, self.n, seed, trials, noise_var, self._scorer(sketches, device), self.loss, axes)
 
 
-def choose(spectrum: Spectrum, features: int, n: int, mode: str, held: bool, true_axes: bool) -> RandomFeatures:
+def choose(
+    spectrum: Spectrum, features: int, n: int, mode: str, held: bool, true_axes: bool, loss: Loss = SQUARED
+) -> RandomFeatures:
     """`data.mode` says how S is drawn: `reduced` with a few M columns, and `dense` or `streamed` with all d."""
     if features > MAX_SAMPLED_FEATURES:
         raise SettingError(
@@ -168,4 +171,4 @@ def choose(spectrum: Spectrum, features: int, n: int, mode: str, held: bool, tru
     what = f"Drawing {brief(features)} features of d={brief(spectrum.d)} with data.mode={mode}"
     remedy = "Lower features." if is_reduced else "Lower features or problem.d, or use data.mode=reduced."
     memory.require(8.0 * (features + 1) * (2 * sketch.width + 6 * min(features, sketch.width)), what, remedy)
-    return RandomFeatures(sketch, n, is_reduced, held or mode == "dense", true_axes or mode == "dense")
+    return RandomFeatures(sketch, n, is_reduced, held or mode == "dense", true_axes or mode == "dense", loss)

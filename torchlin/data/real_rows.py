@@ -12,6 +12,7 @@ from torch import Tensor
 from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
 from torchlin.data.scorer import Covariance, Diagonal, Factored, Lanes, Scorer
 from torchlin.machine import streams
+from torchlin.problems.losses import Loss
 from torchlin.problems.population import Population, Split, triangular_factor
 from torchlin.problems.spectrum import Array
 
@@ -26,7 +27,7 @@ class _TestError(Scorer):
     factor: Tensor  # F (lanes, columns + 1, height), with FFᵀ the second moment of the test rows [x, y].
     test_rows: Callable[[int], tuple[Array, Array]]  # X and y of one lane.
 
-    def risk(self, w: Tensor, lanes: Lanes) -> Tensor:
+    def squared_error(self, w: Tensor, lanes: Lanes) -> Tensor:
         X, y = self.factor[lanes, :-1], self.factor[lanes, -1]
         fitted = w.detach() @ X if X.ndim == 2 else torch.einsum("...lc,lcr->...lr", w.detach(), X)
         return fitted.sub_(y).square_().sum(-1)
@@ -41,6 +42,7 @@ class RealRows:
     population: Population
     n: int
     held: bool
+    loss: Loss
     is_rotated: ClassVar[bool] = False
 
     @property
@@ -113,4 +115,6 @@ class RealRows:
         def copies() -> np.ndarray:
             return self.population.distinct[self._places(splits, seed, trials, 0, self.n)]
 
-        return Sample(data, data, self.n, seed, trials, None, self._scorer(splits, device), self.mode, copies)
+        return Sample(
+            data, data, self.n, seed, trials, None, self._scorer(splits, device), self.loss, self.mode, copies
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from torchlin.data.scorer import Scorer
+from torchlin.machine import streams
+from torchlin.problems.losses import Loss
 
 WEIGHT_COPIES = 8  # Allowed for in a trial's memory: the weights, their gradient, their mean and an optimizer's state.
 
@@ -67,6 +69,21 @@ class StreamedRows:
         return self._tiles.batch(slice(start - self._start, stop - self._start))
 
 
+def _unfitted(rows: Data, start: Tensor) -> Data:
+    if isinstance(rows, StreamedRows):
+        return StreamedRows(
+            lambda *span: StoredRows(*_unfitted(rows.draw(*span), start).batch()), rows.n, rows.tile_height
+        )
+    X, y = rows.batch()
+    return StoredRows(X, y - (X @ start[..., None])[..., 0])
+
+
+def labelled(rows: StoredRows, loss: Loss, noise_var: float, seed: int, trials: range, start: int) -> StoredRows:
+    """The rows from `start` on, with labels in place of their xᵀw*."""
+    noise = np.stack([streams.noise(seed, trial, start, start + rows.y.shape[1]) for trial in trials])
+    return StoredRows(rows.X, loss.labels(rows.y, torch.from_numpy(noise).to(rows.y), noise_var))
+
+
 def with_index(device: torch.device) -> torch.device:
     """Plain `cuda` means the current GPU of whichever thread uses it, and rows are drawn ahead in another thread."""
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
@@ -95,14 +112,25 @@ class Sample:
     trials: range
     noise_var: float | None  # It is None if each row has a fixed label, so that there is no noise to integrate out.
     scorer: Scorer
+    loss: Loss
     mode: str = "dense"
     # For real rows: numbers (lanes, n) that are equal where two rows are copies of each other.
     copies: Callable[[], np.ndarray] | None = None
     cache: dict[str, Any] = field(default_factory=dict)  # Factorisations, shared by all algorithms.
+    origin: Tensor | None = None  # Weights (lanes, columns) whose fit has been taken off the labels. See `beyond`.
+
+    def beyond(self, start: Tensor) -> "Sample":
+        """The sample whose labels are what the weights `start` leave unfitted. Weights on it are added to `start`."""
+        data, noiseless = (_unfitted(rows, start) for rows in (self.data, self.noiseless))
+        return replace(self, data=data, noiseless=noiseless, cache={}, origin=self.whole(start))
+
+    def whole(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
+        """Weights on this sample, with its origin added."""
+        return w if self.origin is None else w + self.origin[lane]
 
     def risk(self, w: Tensor, lane: int | slice = slice(None)) -> Tensor:
-        """The risk of weights (…, lanes, columns), or of one lane's (…, columns): ‖w − w*‖²_Σ, or a test error."""
-        return self.scorer.risk(w, lane)
+        """The risk of weights (…, lanes, columns), or of one lane's (…, columns), under the sample's loss."""
+        return self.loss.risk(self.scorer, self.whole(w, lane), lane)
 
     def risk_columns(self, bias: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
         """The risk, with its two parts if there is noise by which to tell them apart."""

@@ -1,4 +1,4 @@
-"""The excess risk of weights, for every kind of sample."""
+"""The task on which weights are scored, for every kind of sample."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -84,13 +84,14 @@ class Factored:
 
 @dataclass(frozen=True)
 class Scorer:
-    """The excess risk of weights w is ‖w − target‖²_Σ + constant."""
+    """A task in the columns that the algorithm sees. The sample's loss computes a risk from it."""
 
     covariance: Covariance
     target: Tensor  # The best weights that the columns allow: (lanes, columns).
-    constant: Tensor  # Their risk, which is the energy that no column carries: (lanes,).
+    constant: Tensor  # Their squared error, which is the energy that no column carries: (lanes,).
 
-    def risk(self, w: Tensor, lanes: Lanes) -> Tensor:
+    def squared_error(self, w: Tensor, lanes: Lanes) -> Tensor:
+        """E(xᵀw − xᵀw*)², which is ‖w − target‖²_Σ + constant."""
         error = w.detach() - self.target[lanes]
         # A folded sample's constant is a difference, which rounding can make negative.
         return self.covariance.squared_norm(error, lanes).add_(self.constant[lanes]).clamp_(min=0)

@@ -12,11 +12,12 @@ from torchlin.data.columns import TILE_WIDTH, Columns, literal
 from torchlin.data.fold import fold
 from torchlin.data.real_rows import RealRows
 from torchlin.data.reduction import reduced
-from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, with_index
+from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, StreamedRows, labelled, with_index
 from torchlin.data.scorer import Diagonal, Scorer
-from torchlin.machine import memory, streams
+from torchlin.machine import memory
 from torchlin.messages.wording import brief
 from torchlin.problems import Spectrum
+from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.population import Population
 from torchlin.settings.checks import SettingError, choice, whole
 from torchlin.settings.modes import KURTOSIS, MAX_ROWS, MODES
@@ -36,6 +37,7 @@ class Source:
     mode: str
     design: str
     held: bool
+    loss: Loss
 
     @property
     def folded(self) -> bool:
@@ -74,9 +76,8 @@ class Source:
             return f"{columns}, folded into {width}"
         return f"{columns}, held whole" if self.held else f"{columns}, drawn as rows are needed"
 
-    def _noisy(self, signal: torch.Tensor, seed: int, trials: range, start: int) -> torch.Tensor:
-        noise = np.stack([streams.noise(seed, trial, start, start + signal.shape[1]) for trial in trials])
-        return signal + math.sqrt(self.columns.spectrum.noise_var) * torch.from_numpy(noise).to(signal.device)
+    def _labelled(self, rows: StoredRows, seed: int, trials: range, start: int = 0) -> StoredRows:
+        return labelled(rows, self.loss, self.columns.spectrum.noise_var, seed, trials, start)
 
     def _rows(self, seed: int, trials: range, device: torch.device, noisy: bool, start: int, stop: int) -> StoredRows:
         rows, signals = np.empty((len(trials), stop - start, self.width)), np.empty((len(trials), stop - start))
@@ -89,14 +90,14 @@ class Source:
         threads = torch.get_num_threads() if rows[0].size > _WORTH_THREADS else 1
         with ThreadPoolExecutor(threads) as pool:
             list((pool.map if threads > 1 else map)(fill, range(len(trials))))
-        X, signal = (torch.from_numpy(each).to(device) for each in (rows, signals))
-        return StoredRows(X, self._noisy(signal, seed, trials, start) if noisy else signal)
+        clean = StoredRows(*(torch.from_numpy(each).to(device) for each in (rows, signals)))
+        return self._labelled(clean, seed, trials, start) if noisy else clean
 
     def _folded(self, seed: int, trials: range, device: torch.device) -> tuple[Data, Data, Scorer]:
         lanes = [fold(self.columns, self.design, seed, trial, device) for trial in trials]
         X, signal, lam, target, constant = (torch.stack(parts) for parts in zip(*lanes, strict=True))
-        data = StoredRows(X, self._noisy(signal, seed, trials, 0))
-        return data, StoredRows(X, signal), Scorer(Diagonal(lam), target, constant)
+        clean = StoredRows(X, signal)
+        return self._labelled(clean, seed, trials), clean, Scorer(Diagonal(lam), target, constant)
 
     def _unfolded(self, seed: int, trials: range, device: torch.device) -> tuple[Data, Data, Scorer]:
         columns, lanes = self.columns, len(trials)
@@ -105,7 +106,7 @@ class Source:
         rows = partial(self._rows, seed, trials, device)
         if self.held:
             clean = rows(False, 0, columns.n)
-            return StoredRows(clean.X, self._noisy(clean.y, seed, trials, 0)), clean, scorer
+            return self._labelled(clean, seed, trials), clean, scorer
         height = columns.tile_height * max(1, _AT_ONCE // (lanes * columns.tile_height * self.width))
         data, noiseless = (StreamedRows(partial(rows, noisy), columns.n, height) for noisy in (True, False))
         return data, noiseless, scorer
@@ -113,11 +114,12 @@ class Source:
     def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
         draw = self._folded if self.folded else self._unfolded
         data, noiseless, scorer = draw(seed, trials, with_index(device))
-        return Sample(data, noiseless, self.columns.n, seed, trials, self.columns.spectrum.noise_var, scorer, self.mode)
+        n, noise_var = self.columns.n, self.columns.spectrum.noise_var
+        return Sample(data, noiseless, n, seed, trials, noise_var, scorer, self.loss, self.mode)
 
 
 def choose(
-    spectrum: Spectrum, n: int, mode: str, design: str, held: bool, true_axes: bool = False
+    spectrum: Spectrum, n: int, mode: str, design: str, held: bool, true_axes: bool = False, loss: Loss = SQUARED
 ) -> Source | RealRows:
     """The source for `data.mode` with the sample held or its rows streamed, or a refusal if it can't be drawn."""
     choice("data.mode", mode, MODES)
@@ -125,7 +127,7 @@ def choose(
     if isinstance(spectrum, Population):
         if mode == "reduced" or design != "gaussian":
             raise SettingError("A data set is sampled by its own rows. Leave out data.design and data.mode=reduced.")
-        return RealRows(spectrum, n, held or mode == "dense")
+        return RealRows(spectrum, n, held or mode == "dense", loss)
     if mode == "reduced" and design != "gaussian":
         raise SettingError(f"data.mode=reduced needs Gaussian data, not {design}. Use data.mode=streamed.")
     if mode == "reduced" and true_axes:
@@ -138,7 +140,7 @@ def choose(
     mode = _resolved_mode(mode, columns, design, held, true_axes)
     if mode == "reduced":
         columns = reduced(spectrum, n)
-    source = Source(columns, mode, design, held=held or mode == "dense")
+    source = Source(columns, mode, design, held or mode == "dense", loss)
     _require_room(source, true_axes)
     return source
 

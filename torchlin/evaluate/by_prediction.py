@@ -55,7 +55,7 @@ class Predictor:
         return reach.approximation_error(spectrum)
 
     def steps(self, job: Job) -> list[int]:
-        scheme, last = schemes.scheme_of(self._form(job)), job.typical.last_step
+        scheme, last = schemes.scheme_of(self.spec.loss, self._form(job)), job.typical.last_step
         if not job.has_curve:
             return [last]
         return scheme.logged_steps() or logged_steps(last, min(self.spec.all_until, _EVERY_STEP))

@@ -10,16 +10,18 @@ import torch
 from torchlin.data import Sample, features, source
 from torchlin.data.features import RandomFeatures
 from torchlin.data.real_rows import RealRows
-from torchlin.evaluate.curve import Curve, logged_steps
+from torchlin.evaluate import tallied
+from torchlin.evaluate.curve import Curve, ceiling, logged_steps
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.evaluate.tally import Observer, Tally
 from torchlin.machine import memory
 from torchlin.messages.caveats import Caveat, Kind
 from torchlin.messages.wording import brief
 from torchlin.predict.scheme import Coefficients
 from torchlin.problems import Table
 from torchlin.problems.population import Population
+from torchlin.sampling import methods
+from torchlin.sampling.tally import Observer, State, Tally
 from torchlin.sampling.train.metrics import require_working
 from torchlin.sampling.train.rotation_check import commutes
 from torchlin.settings.checks import SettingError, choice
@@ -56,11 +58,12 @@ def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows |
     if spec.metrics and isinstance(spec.spectrum, Population) and spec.spectrum.has_kernel:
         raise SettingError("A kernel's weights have no true coordinates to give to metrics. Leave the metrics out.")
     needs = max(map(_needs, jobs), key=NEEDS.index)
+    held = needs != "rows"
 
     def choose(true_axes: bool) -> source.Source | RealRows | RandomFeatures:
         if spec.model_size:
-            return features.choose(spec.full_spectrum, spec.model_size, spec.n, spec.mode, needs != "rows", true_axes)
-        return source.choose(spec.spectrum, spec.n, spec.mode, spec.design, needs != "rows", true_axes)
+            return features.choose(spec.full_spectrum, spec.model_size, spec.n, spec.mode, held, true_axes, spec.loss)
+        return source.choose(spec.spectrum, spec.n, spec.mode, spec.design, held, true_axes, spec.loss)
 
     chosen = choose(true_axes=needs == "literal")
     trained = [job for job in jobs if chosen.is_rotated and job.method == "train"]
@@ -150,10 +153,16 @@ class Sampler:
         text = f"algo.needs=span is false. {_ALIGNED} It was given them."
         return [Caveat(Kind.OTHER, text)] if type(job.algo) in self._misdeclared else []
 
-    def _tally(self, job: Job, trials: range, steps: Sequence[int], group_size: int) -> Tally:
-        tally = Tally(job, trials, steps, group_size)
+    def _tally(self, trials: range, steps: Sequence[int], group_size: int, observer: Observer | None = None) -> Tally:
+        tally = Tally(trials, steps, group_size, ceiling(self.spec.spectrum), observer)
         tally.extremes = self._extremes[trials.start : trials.stop]  # A view, which `_samples` fills.
         return tally
+
+    def _fill(self, tally: Tally, job: Job, sample: Sample, stops: Sequence[int], state: State | None = None) -> None:
+        """Fill each column with the risk at its stop. Past the plan's last step, the estimate stays as it is."""
+        plan, last, _ = job.resolve(self._extremes[sample.trials.start])
+        with tally.group(sample, [min(stop, last) for stop in stops], resumes=bool(state)):
+            methods.carry_out(job.method, methods.Stage(plan), tally, job.spec.metrics, state)
 
     def approximation_error(self) -> tuple[float, list[Caveat]]:
         assert isinstance(self.source, RandomFeatures)
@@ -188,18 +197,17 @@ class Sampler:
         return steps
 
     def curve(self, job: Job, steps: Sequence[int], observer: Observer) -> Curve:
-        tally = self._tally(job, self.reported, steps, self._group_size(job))
+        tally = self._tally(self.reported, steps, self._group_size(job), observer)
         tally.caveats = self._caveats(job)
         if self.spec.mode == "streamed" and self.source.mode == "dense" and not self.spec.features:
             text = "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
             tally.caveats.append(Caveat(Kind.OTHER, text))
         state = observer.restore(tally)
         for sample in self._samples(self.reported[tally.position[0] :], tally.group_size, _bounds_need_gram(job)):
-            for tick in tally.fill(sample, steps, state):
-                observer.notice(tally, tick)
+            self._fill(tally, job, sample, steps, state)
             state = None
-            del sample, tick
-        return tally.curve()
+            del sample
+        return tallied.curve(job, tally)
 
     def finals(self, jobs: Sequence[Job], trials: range, path: bool = False) -> list[Curve | SettingError]:
         if not jobs:
@@ -207,21 +215,21 @@ class Sampler:
         size = min(map(self._group_size, jobs))
         with_extremes = any(job.reads for job in jobs) or (trials == self.reported and _bounds_need_gram(jobs[0]))
         paths = [jobs] if path else [[job] for job in jobs]
-        tallies = [self._tally(each[-1], trials, range(len(each)), size) for each in paths]
+        tallies = [self._tally(trials, range(len(each)), size) for each in paths]
         refusals: dict[Tally, SettingError] = {}
         for sample in self._samples(trials, size, with_extremes):
             for tally, each in zip(tallies, paths, strict=True):
                 try:
                     if tally not in refusals:
                         stops = [job.resolve(self._extremes[sample.trials.start]).last_step for job in each]
-                        deque(tally.fill(sample, stops), maxlen=0)
+                        self._fill(tally, each[-1], sample, stops)
                 except SettingError as refusal:  # Such as a penalty too negative for this sample.
                     refusals[tally] = refusal.with_traceback(None)
             del sample
         return [
             self.unresolved(job)
             or refusals.get(tally)
-            or replace(tally.final(job, column), caveats=self._caveats(job) + tally.caveats)
+            or replace(tallied.final(job, tally, column), caveats=self._caveats(job) + tally.caveats)
             for tally, each in zip(tallies, paths, strict=True)
             for column, job in enumerate(each)
         ]

@@ -59,9 +59,14 @@ def mean_and_error(values: Array) -> tuple[Array, Array]:
         return values.mean(0), standard_error(values)
 
 
+def ceiling(spectrum: Spectrum) -> float:
+    """The risk above which a trial has diverged."""
+    return DIVERGED * (spectrum.signal + spectrum.noise_var)
+
+
 def diverged(spectrum: Spectrum, risk: Array) -> np.ndarray:
     """Whether the risk (steps, …) has left all bounds, at that step or before."""
-    return np.logical_or.accumulate(~(risk <= DIVERGED * (spectrum.signal + spectrum.noise_var)), axis=0)
+    return np.logical_or.accumulate(~(risk <= ceiling(spectrum)), axis=0)
 
 
 def some_rows(steps: Sequence[int], points: int) -> list[int]:

@@ -23,7 +23,7 @@ _QUICK_CHECKS = heavy_tails.near_interpolation, heavy_tails.one_large_trial, hea
 
 
 def _is_quick_to_predict(job: Job) -> bool:
-    return bool(job.plan.form and scheme_of(job.plan.form).is_quick)
+    return bool(job.plan.form and scheme_of(job.spec.loss, job.plan.form).is_quick)
 
 
 def may_be_luck(job: Job, curve: Curve) -> bool:

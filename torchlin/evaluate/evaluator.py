@@ -12,7 +12,7 @@ from torchlin.predict.scheme import Coefficients
 from torchlin.settings.checks import SettingError
 
 if TYPE_CHECKING:
-    from torchlin.evaluate.tally import Observer
+    from torchlin.sampling.tally import Observer
 
 
 class Evaluator(Protocol):

@@ -103,13 +103,13 @@ def scattered_rates(job: Job, curve: Curve) -> Tail | None:
 
 def large_step(job: Job, curve: Curve) -> LargeStep | None:
     form = curve.plans[0].plan.form
-    return scheme_of(form).large_step(job.spec.target()) if form and not job.spec.is_data_set else None
+    return scheme_of(job.spec.loss, form).large_step(job.spec.target()) if form and not job.spec.is_data_set else None
 
 
 def expected_risk(job: Job, steps: list[int]) -> Array:
     """The predicted risk at the ascending steps, and NaN where there is no prediction."""
     form = job.plan.form
-    if form and form.last_step and not job.reads and not scheme_of(form).obstacle():
+    if form and form.last_step and not job.reads and not scheme_of(job.spec.loss, form).obstacle():
         with suppress(SettingError):
             found = predict(form, job.spec.target(), steps)
             return np.where(found.withheld, np.nan, found.risk)

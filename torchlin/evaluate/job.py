@@ -28,16 +28,6 @@ class Resolved(NamedTuple):
     gram: float  # ‖XXᵀ‖/n, or NaN if nothing asked for it.
 
 
-def _loop_computes_form(plan: Plan, spec: Spec) -> bool:
-    """A user may pair a built-in's form with a loop of their own. If the form has a loop too, the two are compared."""
-    own = plan.form.loop(spec.n, spec.spectrum.d) if plan.form else None
-    if not (plan.loop and own) or plan.loop.takes_the_steps_of(own):
-        return True
-    from torchlin.sampling.train.tiny_sample import computes  # It imports torch.
-
-    return computes(plan.loop, own, spec.spectrum)
-
-
 class Job:
     """One algorithm under one Spec. Building a job refuses whatever can be refused without a sample."""
 
@@ -48,24 +38,27 @@ class Job:
         scales = spec.scales()
         plan = algo.plan(scales)
         self.reads = scales.close()  # What the plan wants to know of each sample.
-        self._has_true_form = _loop_computes_form(plan, spec)
         self.plan = self._completed(plan)
         if self.method == "auto":
             form, loop = self.plan.form, self.plan.loop
             is_exact = (
-                form and not spec.metrics and (not loop or (prefer == "exact" and not exact_schemes.obstacle(form)))
+                form
+                and not spec.metrics
+                and (not loop or (prefer == "exact" and not exact_schemes.obstacle(spec.loss, form)))
             )
             self.method = "exact" if is_exact else "train"
         self._check(self.plan)
 
     def _completed(self, plan: Plan) -> Plan:
-        """The plan with the user's bounds, and without a form that is not the loop's.
+        """The plan with its form's loop or else no form, and with the user's bounds.
 
-        The paper's bounds go with such a form. Nor do they cover a model with features, or a test error.
+        The paper's bounds cover neither a bare loop, nor a model with features, nor a test error.
         """
-        if not self._has_true_form or self.spec.features or self.spec.spectrum.test_share:
-            own_bounds = {name: bound for name, bound in plan.bounds.items() if name not in bounds.NAMES}
-            plan = replace(plan, form=plan.form if self._has_true_form else None, bounds=own_bounds)
+        if plan.form:
+            own = plan.form.loop(self.spec.n, self.spec.spectrum.d)
+            plan = replace(plan, loop=plan.loop or own, form=plan.form if plan.loop in (None, own) else None)
+        if not plan.form or self.spec.features or self.spec.spectrum.test_share:
+            plan = replace(plan, bounds={name: each for name, each in plan.bounds.items() if name not in bounds.NAMES})
         return overlaid(plan, self.spec.overlay)
 
     def _check(self, plan: Plan) -> None:
@@ -132,7 +125,7 @@ def _why_not_exact(job: Job, plan: Plan) -> str | None:
         return _NO_WEIGHTS
     if (batches := plan.form.sequential_batches) and batches.steps > MAX_LOOP_STEPS:
         return f"SGD on a sample is limited to {MAX_LOOP_STEPS:g} steps"
-    return exact_schemes.obstacle(plan.form)
+    return exact_schemes.obstacle(job.spec.loss, plan.form)
 
 
 def _why_not_predict(job: Job, plan: Plan) -> str | None:
@@ -142,7 +135,7 @@ def _why_not_predict(job: Job, plan: Plan) -> str | None:
         return _NO_WEIGHTS
     if job.spec.export:
         return "export=true needs a sample"
-    return scheme_of(form).obstacle()
+    return scheme_of(job.spec.loss, form).obstacle()
 
 
 _OBSTACLES: dict[str, Callable[[Job, Plan], str | None]] = {

@@ -12,6 +12,7 @@ from torchlin.predict.features.expected_spectrum import sketched
 from torchlin.predict.filters.kappa import least_eigenvalue, top_eigenvalue
 from torchlin.predict.filters.rational import gram_estimate
 from torchlin.predict.scheme import Target
+from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.population import Population
 from torchlin.problems.spectrum import Problem, Spectrum
 from torchlin.problems.synthetic import with_auto_dimension
@@ -25,6 +26,7 @@ class Spec(Keys):
     """A problem, and the top-level keys under which algorithms are evaluated on it."""
 
     problem: Problem
+    loss: Loss = SQUARED
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,7 +87,7 @@ class Spec(Keys):
         return isinstance(self.spectrum, Population)
 
     def target(self, adapts: bool = False) -> Target:
-        return Target(self.spectrum, self.n, self.design, adapts)
+        return Target(self.spectrum, self.n, self.design, adapts, self.loss)
 
     @cached_property
     def gram_estimate(self) -> float:

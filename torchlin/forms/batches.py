@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -34,11 +35,19 @@ class Trials(Protocol):
     trials: range
 
 
+class Run(NamedTuple):
+    """Consecutive steps of one epoch whose batches have one size."""
+
+    steps: int
+    size: int
+
+
 class Stretch(NamedTuple):
-    """Consecutive steps of one epoch."""
+    """Consecutive steps of one run."""
 
     done: int  # The steps before it.
     steps: int
+    size: int  # Of each batch.
     rows: slice | np.ndarray  # The same for all trials, or indices (trials, visits).
 
 
@@ -51,9 +60,15 @@ class Batches:
     epochs: int
     order: Order = fixed
 
-    @property
+    @cached_property
+    def runs(self) -> tuple[Run, ...]:
+        """Those of each epoch. Whatever follows the batches step by step takes their sizes from here."""
+        full, rest = divmod(self.n, self.size)
+        return tuple(run for run in (Run(full, self.size), Run(1, rest)) if run.steps and run.size)
+
+    @cached_property
     def per_epoch(self) -> int:
-        return -(-self.n // self.size)
+        return sum(run.steps for run in self.runs)
 
     @property
     def steps(self) -> int:
@@ -70,7 +85,11 @@ class Batches:
 
     def samples_seen(self, step: int) -> int:
         epoch, within = divmod(step, self.per_epoch)
-        return epoch * self.n + within * self.size
+        seen = epoch * self.n
+        for steps, size in self.runs:
+            seen += min(within, steps) * size
+            within = max(within - steps, 0)
+        return seen
 
     def _in_order(self, epoch: int) -> bool:
         return self.order is fixed or (self.order is reshuffle and epoch == 0)
@@ -88,7 +107,10 @@ class Batches:
         for epoch in range(done // self.per_epoch, self.epochs):
             visits = None if self._in_order(epoch) else self._visits(sample, epoch)
             before = epoch * self.per_epoch
-            for step in range(max(done - before, 0), self.per_epoch, length):
-                steps = min(length, self.per_epoch - step)
-                rows = slice(step * self.size, min((step + steps) * self.size, self.n))
-                yield Stretch(before + step, steps, rows if visits is None else visits[:, rows])
+            for run in self.runs:
+                end = before + run.steps
+                for step in range(max(done, before), end, length):
+                    steps, first = min(length, end - step), self.samples_seen(step) - epoch * self.n
+                    rows = slice(first, first + steps * run.size)
+                    yield Stretch(step, steps, run.size, rows if visits is None else visits[:, rows])
+                before = end

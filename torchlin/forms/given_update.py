@@ -144,7 +144,7 @@ class GivenUpdate(LinearForm):
 
     def _watched(self, entries: Array) -> Array:
         """The entries as rows, and each state's decay, in which the momenta 0.999 and 0.99 differ tenfold."""
-        D, rest = entries[:, :-1, :-1], self._rest
+        D, rest = entries[:, :-1, :-1], self.rest
         decay = np.einsum("sii->si", D)[:, 1:] - rest[1:] * D[:, 0, 1:]
         return np.hstack([entries.reshape(len(entries), -1), decay])
 
@@ -218,7 +218,8 @@ class GivenUpdate(LinearForm):
             raise SettingError("algo.update seems to return the new state. Return its change, such as -at.lr * g.")
 
     @cached_property
-    def _rest(self) -> Array:
+    def rest(self) -> Array:
+        """Each state vector's multiple of the weights when the update is at rest, as it is at a start."""
         return Matrices.from_entries(self.entries(self._spread_steps)).rest()
 
     @cached_property
@@ -240,7 +241,7 @@ class GivenUpdate(LinearForm):
             else:
                 steps += [start + 1, (start + stop + 1) // 2, (start + stop + 2) // 2, stop]
                 weights += [1 / 6, 1 / 3, 1 / 3, 1 / 6]
-        each = Matrices.from_entries(self.entries(steps)).of_errors(self._rest)
+        each = Matrices.from_entries(self.entries(steps)).of_errors(self.rest)
         return Matrices(*(np.add.reduceat((part.T * weights).T, firsts) for part in each))
 
     def _moves(self, edges: Sequence[int]) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from tqdm import tqdm
 
 if TYPE_CHECKING:
-    from torchlin.evaluate.tally import Tally, Tick
+    from torchlin.sampling.tally import Tally
 
 
 LINE_PAUSE = 15.0  # Seconds between two lines of progress in a log.
@@ -85,7 +85,7 @@ class TrialProgress:
     def restore(self, tally: "Tally") -> None:
         self.bar.initial = self.bar.n = tally.position[0] / len(tally.trials)
 
-    def notice(self, tally: "Tally", tick: "Tick") -> None:
-        group = tick.sample.trials
-        done = (group.start + tick.share * len(group)) / len(tally.trials)
+    def notice(self, tally: "Tally") -> None:
+        group = tally.sample.trials
+        done = (group.start + tally.share * len(group)) / len(tally.trials)
         self.bar.update(max(0, 0.999 * done - self.bar.n))  # Rounding must not take it past its total.

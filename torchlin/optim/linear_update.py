@@ -16,7 +16,10 @@ class LinearOptimizer(Optimizer):
     def __init__(self, params: list[Tensor], form: GivenUpdate) -> None:
         super().__init__(params, {})
         self.form, (self.weight,) = form, params
-        self.state[self.weight] = {"t": 0, "vectors": torch.stack([torch.zeros_like(self.weight)] * form.states)}
+        self.state[self.weight] = {
+            "t": 0,
+            "vectors": torch.stack([float(share) * self.weight.detach() for share in form.rest]),
+        }
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]

@@ -9,6 +9,7 @@ import numpy as np
 
 from torchlin.forms.form import Form
 from torchlin.predict.expectation import Prediction
+from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.spectrum import Array, Spectrum
 
 F = TypeVar("F", bound=Form)
@@ -21,6 +22,7 @@ class Target(NamedTuple):
     n: int
     design: str = "gaussian"
     adapts: bool = False  # Whether the form would be made anew for each sample, and was made for a typical one.
+    loss: Loss = SQUARED
 
 
 class Coefficients(NamedTuple):

@@ -1,8 +1,9 @@
-"""The table of which scheme predicts which form, and the ways into prediction."""
+"""The table of which scheme predicts which form under which loss, and the ways into prediction."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,27 +19,31 @@ from torchlin.predict.filters.rational import gram_estimate
 from torchlin.predict.filters.schemes import OfComponents, OfFlow, OfGD, OfGivenGain, OfRidge, OfThreshold
 from torchlin.predict.scheme import Coefficients, Scheme, Target
 from torchlin.predict.sgd.schemes import OfLinearPass, OfSGD
+from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.sketched import Sketched
 from torchlin.settings.checks import SettingError
 
 _FLUCTUATING_FEATURES = 10**5  # With more, the top eigenvalue hardly differs between draws of the features.
 
 # By the exact type, since a subclass may compute something else.
-_SCHEMES: dict[type[Form], type[Scheme[Any]]] = {
-    Descent: OfGD,
-    Flow: OfFlow,
-    Tikhonov: OfRidge,
-    GivenGain: OfGivenGain,
-    Threshold: OfThreshold,
-    TopComponents: OfComponents,
-    Visits: OfSGD,
-    GivenUpdate: OfLinearPass,
+_SCHEMES: dict[tuple[Loss, type[Form]], type[Scheme[Any]]] = {
+    (SQUARED, Descent): OfGD,
+    (SQUARED, Flow): OfFlow,
+    (SQUARED, Tikhonov): OfRidge,
+    (SQUARED, GivenGain): OfGivenGain,
+    (SQUARED, Threshold): OfThreshold,
+    (SQUARED, TopComponents): OfComponents,
+    (SQUARED, Visits): OfSGD,
+    (SQUARED, GivenUpdate): OfLinearPass,
 }
 
 
+@dataclass(frozen=True)
 class _Unknown(Scheme[Form]):
+    loss: Loss
+
     def obstacle(self) -> str:
-        return f"no scheme predicts the form {type(self.form).__name__}"
+        return f"no scheme predicts the form {type(self.form).__name__} under the {self.loss.name} loss"
 
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         raise SettingError(f"method=predict can't serve this algorithm: {self.obstacle()}.")
@@ -48,12 +53,13 @@ class _Unknown(Scheme[Form]):
         return Coefficients.refused(len(forms), len(target.spectrum.bands().eigenvalue))
 
 
-def scheme_of(form: Form) -> Scheme[Any]:
-    return _SCHEMES.get(type(form), _Unknown)(form)
+def scheme_of(loss: Loss, form: Form) -> Scheme[Any]:
+    kind = _SCHEMES.get((loss, type(form)))
+    return kind(form) if kind else _Unknown(form, loss)
 
 
 def _check_design(form: Form, target: Target) -> None:
-    if target.design != "gaussian" and not scheme_of(form).serves_every_design():
+    if target.design != "gaussian" and not scheme_of(target.loss, form).serves_every_design():
         raise SettingError(
             f"method=predict serves this algorithm only on Gaussian data, and data.design={target.design} can have "
             "a very different risk. Leave out data.design, or use method=auto at an n that can be sampled."
@@ -63,7 +69,7 @@ def _check_design(form: Form, target: Target) -> None:
 def check(form: Form, target: Target) -> None:
     """Refuse what is known beforehand to be out of reach."""
     _check_design(form, target)
-    scheme_of(form).check(target)
+    scheme_of(target.loss, form).check(target)
 
 
 def _with_features(
@@ -98,7 +104,7 @@ def _with_features(
 @in_one_thread()
 def predict(form: Form, target: Target, steps: Sequence[int]) -> Prediction:
     _check_design(form, target)
-    scheme = scheme_of(form)
+    scheme = scheme_of(target.loss, form)
     prediction = scheme.predict(target, steps)
     if isinstance(target.spectrum, Sketched):
         prediction = _with_features(scheme, target, target.spectrum, steps, prediction)
@@ -107,7 +113,7 @@ def predict(form: Form, target: Target, steps: Sequence[int]) -> Prediction:
 
 @in_one_thread()
 def quick_risk(form: Form, target: Target, rough: float | None) -> float:
-    return scheme_of(form).quick_risk(target, rough)
+    return scheme_of(target.loss, form).quick_risk(target, rough)
 
 
 @in_one_thread()
@@ -119,7 +125,7 @@ def coefficients(forms: Sequence[Form | None], target: Target) -> Coefficients:
         for index, form in enumerate(forms):
             if form:
                 with suppress(SettingError):
-                    scheme = scheme_of(form)
+                    scheme = scheme_of(target.loss, form)
                     families[type(scheme), scheme.family()].append(index)
         for (kind, _), members in families.items():
             with suppress(SettingError):

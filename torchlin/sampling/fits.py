@@ -1,8 +1,6 @@
 """An algorithm's estimates at many settings on one sample's drawn labels, with what a user could measure of them."""
 
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,25 +12,23 @@ from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.data.scorer import Diagonal, Scorer
 from torchlin.problems.spectrum import Array
-from torchlin.sampling import methods
 from torchlin.sampling.exact import filters
 from torchlin.sampling.exact.schemes import block_scheme
-
-_BLOCK = 64  # Steps of SGD that are taken at once.
+from torchlin.sampling.train.recording import estimates_at
 
 
 def on_rows(sample: Sample, rows: StoredRows, lanes: slice = slice(None)) -> Sample:
     """A sample of these rows for some of the lanes. It knows nothing else: no w*, no test row, no noiseless label."""
     zeros = torch.zeros_like(sample.eigenvalues[lanes])
     blind = Scorer(Diagonal(zeros), zeros, zeros[:, 0])
-    return Sample(rows, rows, rows.y.shape[1], sample.seed, sample.trials[lanes], None, blind, sample.mode)
+    return Sample(rows, rows, rows.y.shape[1], sample.seed, sample.trials[lanes], None, blind, sample.loss, sample.mode)
 
 
 class Fits(Protocol):
     """Each array has the shape (settings, lanes)."""
 
     def errors(self, rows: StoredRows) -> Array:
-        """The mean squared errors on these rows."""
+        """The mean errors on these rows."""
 
     def training_errors(self) -> Array: ...
 
@@ -79,39 +75,23 @@ class OfFilters:
         return torch.stack([modes.right @ (gain[setting] * modes.observed) for (modes, gain), setting in by_lane])
 
 
-def _trained(plan: Plan, sample: Sample, in_blocks: bool) -> Tensor:
-    assert plan.loop
-    if in_blocks and block_scheme(plan.form):
-        plan = replace(plan, loop=replace(plan.loop, block=max(_BLOCK // plan.loop.batches.size, 1)))
-    assert plan.loop
-    for segment in methods.segments("train", plan, sample, sorted({0, plan.loop.batches.steps})):
-        if segment.final:
-            break
-    assert segment.weights
-    return segment.weights()
-
-
-def _along_path(plans: Sequence[Plan], sample: Sample) -> Tensor:
-    """The plans differ only in how long they run, so the longest passes through the estimates of all."""
-    stops = [plan.loop.batches.steps for plan in plans if plan.loop]
-    longest, steps = plans[int(np.argmax(stops))], sorted({0, *stops})
-    assert longest.loop
-    segments = deque(methods.segments("train", replace(longest, loop=replace(longest.loop, block=None)), sample, steps))
-    logged = [segment.estimates for segment in segments if segment.estimates is not None]
-    return torch.cat([torch.zeros_like(sample.eigenvalues)[None], *logged])[[steps.index(stop) for stop in stops]]
+def _estimates(line: Sequence[Plan], sample: Sample, in_blocks: bool) -> Tensor:
+    """Of plans that differ only in how long they run, so that the longest passes through the estimates of all."""
+    if len(line) == 1 and in_blocks and (scheme := block_scheme(sample.loss, line[0].form)):
+        return scheme.estimate(line[0].form, sample)[None]
+    loops = [plan.loop for plan in line if plan.loop]
+    return estimates_at(max(loops, key=lambda loop: loop.batches.steps), sample, [loop.batches.steps for loop in loops])
 
 
 class OfTraining:
     def __init__(self, lines: Sequence[Sequence[Plan]], sample: Sample, in_blocks: bool) -> None:
         """A line of several plans is a path, which takes one run. With `in_blocks`, SGD needs no autograd."""
-        each = (
-            _along_path(line, sample) if len(line) > 1 else _trained(line[0], sample, in_blocks)[None] for line in lines
-        )
-        self._weights, self._rows = torch.cat(list(each)), StoredRows(*sample.data.batch())
+        self._weights = torch.cat([_estimates(line, sample, in_blocks) for line in lines])
+        self._rows, self._loss = StoredRows(*sample.data.batch()), sample.loss
 
     def errors(self, rows: StoredRows) -> Array:
-        fitted = self._weights.transpose(0, 1) @ rows.X.mT
-        return (fitted - rows.y[:, None]).square().mean(2).T.cpu().numpy()
+        outputs = self._weights.transpose(0, 1) @ rows.X.mT
+        return self._loss.errors(outputs, rows.y[:, None]).mean(2).T.cpu().numpy()
 
     def training_errors(self) -> Array:
         return self.errors(self._rows)

@@ -47,7 +47,7 @@ def _of_order(loop: Loop) -> list[float]:
 
 def _of_training(loop: Loop, label_scale: float) -> list[float]:
     """The estimate's length at some steps. The list ends where chaos or unseeded randomness makes it unrepeatable."""
-    from torchlin.sampling.train.tiny_sample import estimates, tiny_batches  # It imports torch.
+    from torchlin.sampling.train.rotation_check import estimates, tiny_batches  # It imports torch.
 
     batches = tiny_batches(loop, _PROBLEM, np.random.default_rng(0))
     first, nudged = (
@@ -67,7 +67,7 @@ def _parts_of_loop(plan: Plan, spec: Spec) -> Iterator[tuple[str, Callable[[], l
         return
     yield "order", partial(_of_order, loop)
     own = form.loop(spec.n, spec.spectrum.d) if form else None
-    if not (own and loop.takes_the_steps_of(own)):
+    if not (own and loop == own):
         yield "batches", lambda: [loop.batches.size, loop.batches.epochs, loop.average_after or 0]
         yield "training", partial(_of_training, loop, 1)
         yield "training on large labels", partial(_of_training, loop, 1000)

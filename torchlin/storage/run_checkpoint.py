@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from torchlin.evaluate.tally import State, Tally, Tick
+from torchlin.evaluate.job import Job
 from torchlin.messages.caveats import Caveat, Kind
+from torchlin.sampling.tally import State, Tally
 from torchlin.settings.checks import SettingError
 from torchlin.storage.folder import FORMAT, Folder
 from torchlin.storage.unchanged import require_same_problem
@@ -28,9 +29,9 @@ def _serialised(content: Any) -> io.BytesIO:
 class RunCheckpoint:
     """Saves every second or so, and less often if saving would take over 3% of the time."""
 
-    def __init__(self, folder: Folder, name: str, tally: Tally) -> None:
+    def __init__(self, folder: Folder, name: str, job: Job, tally: Tally) -> None:
         self.folder, self.name, self.tally, self.due = folder, name, tally, 0.0
-        self.fingerprint = [*tally.job.spec.full_spectrum.fingerprint(), len(tally.steps)]
+        self.fingerprint = [*job.spec.full_spectrum.fingerprint(), len(tally.steps)]
 
     def restore(self, same_columns: bool) -> State | None:
         """Put the saved tally in place, and return the method's state. A run on other columns starts again."""
@@ -58,14 +59,14 @@ class RunCheckpoint:
             return torch.load(io.BytesIO(saved["state"].numpy().tobytes()), map_location="cpu", weights_only=True)
         return None
 
-    def save(self, tick: Tick) -> None:
-        tally, started, complete = self.tally, time.monotonic(), tick.share == 1
-        if started < self.due or not (complete or tick.segment.state):
+    def save(self) -> None:
+        tally, started, complete = self.tally, time.monotonic(), self.tally.is_complete
+        if started < self.due or not (complete or tally.state):
             return
         state = _serialised(None)
-        if not complete and tick.segment.state:
+        if not complete and tally.state:
             with suppress(pickle.PicklingError, AttributeError, TypeError):
-                state = _serialised(tick.segment.state())
+                state = _serialised(tally.state())
         content = {
             "format": FORMAT,
             "fingerprint": self.fingerprint,

@@ -26,7 +26,7 @@ from torchlin.storage.live_curves import Live
 from torchlin.storage.unchanged import require_same_code
 
 if TYPE_CHECKING:
-    from torchlin.evaluate.tally import Observer, State, Tally, Tick
+    from torchlin.sampling.tally import Observer, State, Tally
 
 CHECKPOINT = "checkpoint.pt"
 
@@ -65,7 +65,7 @@ class Recorder:
     def restore(self, tally: Tally) -> State | None:
         from torchlin.storage.run_checkpoint import RunCheckpoint  # It imports torch.
 
-        self.checkpoint = RunCheckpoint(self.folder, CHECKPOINT, tally)
+        self.checkpoint = RunCheckpoint(self.folder, CHECKPOINT, self.job, tally)
         same_columns = self.folder.summary.get("data_meaning") == self.description["data_meaning"]
         if (self.folder.path / CHECKPOINT).exists():
             require_same_code(self.folder.path, self.folder.summary, self.description["own_code"])
@@ -75,13 +75,15 @@ class Recorder:
         self.progress.restore(tally)
         return state
 
-    def notice(self, tally: Tally, tick: Tick) -> None:
-        self.progress.notice(tally, tick)
-        if tick.share == 1 and self.job.spec.export:
-            self._export(tick)
-        self.checkpoint.save(tick)
-        if tick.sample.trials.stop == tally.trials.stop and tick.filled and time.monotonic() >= self.next_log:
-            self.live.log(tally.so_far(len(tally.trials), tick.filled))
+    def notice(self, tally: Tally) -> None:
+        self.progress.notice(tally)
+        if tally.is_complete and self.job.spec.export:
+            self._export(tally)
+        self.checkpoint.save()
+        if tally.sample.trials.stop == tally.trials.stop and tally.filled and time.monotonic() >= self.next_log:
+            from torchlin.evaluate.tallied import so_far  # It imports torch.
+
+            self.live.log(so_far(self.job, tally, len(tally.trials), tally.filled))
             self.next_log = time.monotonic() + 0.5
 
     def _write_arrays(self, name: str, arrays: Mapping[str, Any], listed: bool) -> None:
@@ -89,9 +91,8 @@ class Recorder:
         np.savez(buffer, **arrays)
         self.folder.write(name, buffer, listed)
 
-    def _export(self, tick: Tick) -> None:
-        assert tick.segment.weights
-        sample, (X, y), w = tick.sample, tick.sample.data.batch(), tick.segment.weights()
+    def _export(self, tally: Tally) -> None:
+        sample, (X, y), w = tally.sample, tally.sample.data.batch(), tally.weights()
         for lane, trial in enumerate(sample.trials):
             by_lane = {"X": X, "y": y, "eigenvalues": sample.eigenvalues, "w": w, "w_star": sample.scorer.target}
             tensors = {name: tensor[lane] for name, tensor in by_lane.items()} | sample.scorer.exported(lane)
@@ -132,8 +133,10 @@ class Recorder:
     def write_part(self) -> None:
         """What an interrupted run has. It may be over fewer trials than the live curve, which it replaces."""
         if self.tally and any(self.tally.position):
+            from torchlin.evaluate.tallied import curve  # It imports torch.
+
             vars(self).pop("live", None)
-            self._write(vetted(self.job, self.tally.curve()))
+            self._write(vetted(self.job, curve(self.job, self.tally)))
 
     def finish(self, curve: Curve) -> Result:
         if np.any(curve.withheld):  # The live curve has those steps.

@@ -148,7 +148,7 @@ def _setting(others: Setting, knob: Knob | None, point: Any) -> Setting:
 
 
 def _scheme(job: Job | None) -> Scheme[Any] | None:
-    return scheme_of(job.plan.form) if job and job.plan.form else None
+    return scheme_of(job.spec.loss, job.plan.form) if job and job.plan.form else None
 
 
 def _has_heavy_tail(job: Job) -> bool:

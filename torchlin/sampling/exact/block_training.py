@@ -1,21 +1,21 @@
 """Training by `algo.block`: the iterates of the step-by-step loop, from the kernel in blocks.py."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.forms.visits import Visits
-from torchlin.sampling.exact.blocks import advance, blocks, first_state
-from torchlin.sampling.segment import Segment
+from torchlin.sampling.exact.blocks import VISITS, advance, blocks, first_state
+from torchlin.sampling.tally import State, Tally
 
 _MAX_VISITS = 4096  # In a block, which holds matrices of this size squared.
-_VISITS_IN_SEGMENT = 1024  # Each segment waits for the device, and may be saved.
+_VISITS_AT_ONCE = 1024  # Are added to the tally, which waits for the device, and may be saved.
 
 
 @contextmanager
@@ -29,15 +29,21 @@ def _beside_drawing(sample: Sample) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def segments(
-    form: Visits, length: int, sample: Sample, steps: Sequence[int], state: dict[str, Any] | None
-) -> Iterator[Segment]:
-    """The logged steps after 0, or after the state's, in blocks of `length` steps."""
-    lanes = len(sample.trials)
+def estimate(form: Visits, sample: Sample) -> Tensor:
+    """The final weights (lanes, columns)."""
+    state = first_state(form, sample)
+    for block in blocks(form, sample, (), max(1, VISITS // form.batches.size)):
+        state, *_ = advance(block, state, *sample.data.batch(block.stretch.rows))
+    return state[:, 0]
+
+
+def record(form: Visits, length: int, tally: Tally, state: State | None) -> None:
+    """Give the tally the steps that it wants after 0, or after the state's, in blocks of `length` steps."""
+    sample, steps, lanes = tally.sample, tally.wanted, len(tally.sample.trials)
     weights = state["weights"].to(sample.w_star.device) if state else first_state(form, sample)
     seen, size = state["step"] if state else 0, form.batches.size
     sums, pending = form.step_sums(steps), blocks(form, sample, steps, max(1, min(length, _MAX_VISITS // size)), seen)
-    while seen < form.last_step:
+    while not tally.is_complete:
         risks, losses = [], []
         with _beside_drawing(sample):
             for block in pending:
@@ -46,7 +52,7 @@ def segments(
                 if block.logged:
                     risks.append(sample.risk(estimates))
                     losses.append(block.share @ (0.5 * delta.square().mean(0)))
-                if (step - seen) * size >= _VISITS_IN_SEGMENT:
+                if (step - seen) * size >= _VISITS_AT_ONCE:
                     break
         rows = slice(bisect_right(steps, seen), bisect_right(steps, step))
         columns = {
@@ -55,5 +61,5 @@ def segments(
             "lr": np.array([form.rate(s) for s in steps[rows]]).reshape(-1, 1),
             "step_sum": sums[rows, None],
         }
-        yield Segment(step, columns, weights[:, 0].clone, {"step": step, "weights": weights}.copy)
+        tally.add(step, columns, weights[:, 0].clone, {"step": step, "weights": weights}.copy)
         seen = step

@@ -23,6 +23,8 @@ from torchlin.forms.batches import Stretch
 from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import Array
 
+VISITS = 64  # In a block, by default. Its triangular solve costs their square, and smaller blocks cost more calls.
+
 
 class Block(NamedTuple):
     """The coefficients of one block of steps. They depend on the step sizes, and not on the data."""
@@ -80,7 +82,7 @@ def _estimates(form: Visits, iterates: Array, done: int, steps: np.ndarray) -> A
     return np.where(count > 0, sums[steps - done] / np.maximum(count, 1), iterates[steps - done])
 
 
-def _block(form: Visits, sample: Sample, stretch: Stretch, logged: Sequence[int], rates: Array, visits: int) -> Block:
+def _block(form: Visits, sample: Sample, stretch: Stretch, logged: Sequence[int], rates: Array) -> Block:
     parts, start = state_parts(form), stretch.done
     iterates, buffer = _iterates(form, rates)
     estimates = _estimates(form, iterates, start, np.array([start + stretch.steps, *logged]))
@@ -88,14 +90,13 @@ def _block(form: Visits, sample: Sample, stretch: Stretch, logged: Sequence[int]
     mix = np.vstack([last_state, estimates[1:]])
     met = iterates[:-1]  # The iterate that each step meets.
 
-    step_of_visit = np.arange(visits) // form.batches.size
-    batch_size = np.bincount(step_of_visit)[step_of_visit]
+    step_of_visit, batch_size = np.arange(stretch.steps).repeat(stretch.size), stretch.size
 
     def by_visit(by_step: Array) -> Array:
         """Share the coefficient of each step's gradient among the visits of its batch."""
         return np.hstack([by_step[:, :parts], by_step[:, parts + step_of_visit] / batch_size])
 
-    if form.batches.size > 1:
+    if batch_size > 1:
         mix, met = by_visit(mix), by_visit(met[step_of_visit])
     is_in_logged_step = np.array(logged)[:, None] == start + 1 + step_of_visit
     share = np.where(is_in_logged_step, 1 / batch_size, 0)
@@ -105,21 +106,19 @@ def _block(form: Visits, sample: Sample, stretch: Stretch, logged: Sequence[int]
 
 def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done: int = 0) -> Iterator[Block]:
     """Yield blocks of at most `length` steps, after the first `done` steps. The ascending `steps` are logged."""
-    batches = form.batches
     all_rates = islice(chain.from_iterable(repeat(lr, count) for count, lr in form.stages()), done, None)
     plain: dict[tuple[float, ...], Block] = {}  # The last block that neither logs nor averages. Equal steps reuse it.
-    for stretch in batches.walk(sample, length, done):
+    for stretch in form.batches.walk(sample, length, done):
         start, end = stretch.done, stretch.done + stretch.steps
         logged = steps[bisect_right(steps, start) : bisect_right(steps, end)]
-        visits = batches.samples_seen(end) - batches.samples_seen(start)
         rates = list(islice(all_rates, stretch.steps))
         is_plain = not logged and (form.average_after is None or end <= form.average_after)
-        if is_plain and (same := plain.get((visits, *rates))):
+        if is_plain and (same := plain.get((stretch.size, *rates))):
             yield same._replace(stretch=stretch)
             continue
-        block = _block(form, sample, stretch, logged, np.array(rates), visits)
+        block = _block(form, sample, stretch, logged, np.array(rates))
         if is_plain:
-            plain = {(visits, *rates): block}
+            plain = {(stretch.size, *rates): block}
         yield block
 
 

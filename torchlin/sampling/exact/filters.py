@@ -1,7 +1,7 @@
 """The bias and variance of a spectral filter given X, from one decomposition for all t and λ."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from torch import Tensor
 from torchlin.data import Sample
 from torchlin.forms.filters import Filter, undefined_gain
 from torchlin.problems.spectrum import Array
-from torchlin.sampling.segment import Segment
+from torchlin.sampling.tally import Tally
 
 _FEW = 32  # The steps whose span stands for a stretch of a curve.
 _SPAN_ERROR = 1e-10  # The most by which that may move a risk, relative to itself.
-_STEPS_IN_SEGMENT = 1024
+_STEPS_AT_ONCE = 1024  # Are added to the tally.
 _IN_CACHE = 256  # Steps that are worked on at once, so that they stay in the processor's cache.
 _MAX_MAGNIFIED = 1e6  # The Gram matrix has errors of ε·μ₁, which a gain magnifies. Beyond this, the SVD is taken.
 
@@ -116,11 +116,13 @@ def estimate(form: Filter, sample: Sample, t: Array) -> Tensor:
     return torch.stack([modes.right @ (gain[0] * modes.observed) for modes, gain in lanes])
 
 
-def segments(form: Filter, sample: Sample, steps: Sequence[int]) -> Iterator[Segment]:
-    """The logged steps after 0."""
-    steps = steps[bisect_right(steps, 0) :]
-    for start in range(0, len(steps), _STEPS_IN_SEGMENT):
-        chunk = steps[start : start + _STEPS_IN_SEGMENT]
+def record(form: Filter, tally: Tally) -> None:
+    """Give the tally the steps that it wants after 0."""
+    sample, steps = tally.sample, tally.wanted[bisect_right(tally.wanted, 0) :]
+    for start in range(0, len(steps), _STEPS_AT_ONCE):
+        chunk = steps[start : start + _STEPS_AT_ONCE]
         t = np.array(chunk, dtype=float)
         bias, variance = (part.cpu().numpy() for part in bias_and_variance(form, sample, t))
-        yield Segment(chunk[-1], sample.risk_columns(bias, variance), partial(estimate, form, sample, t))
+        tally.add(chunk[-1], sample.risk_columns(bias, variance), partial(estimate, form, sample, t))
+        if tally.is_complete:
+            return

@@ -14,12 +14,12 @@ from torch.nn.functional import pad
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows, outer
 from torchlin.forms.visits import Visits
-from torchlin.sampling.exact.blocks import Block, advance, blocks, first_state, state_parts
-from torchlin.sampling.segment import Segment
+from torchlin.sampling.exact.block_training import estimate
+from torchlin.sampling.exact.blocks import VISITS, Block, advance, blocks, first_state, state_parts
+from torchlin.sampling.tally import Tally
 
-_VISITS = 64  # In a block. Its triangular solve costs their square, and smaller blocks cost more calls.
 _LONG_VISITS = 256  # The most, where a block is only products with an n × n matrix, which run faster on more rows.
-_BLOCKS_IN_SEGMENT = 16  # Each segment waits for the device.
+_BLOCKS_AT_ONCE = 16  # Are added to the tally, which waits for the device.
 
 
 class _Noise:
@@ -150,7 +150,7 @@ def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Ite
     state, is_curve = first_state(form, sample), any(0 < step < form.last_step for step in steps)
     noise = _Noise(form, sample, is_curve) if sample.noise_var else None
     only_products = noise and noise.dual and not is_curve
-    visits = min(max(sample.n // 4, _VISITS), _LONG_VISITS) if only_products else _VISITS
+    visits = min(max(sample.n // 4, VISITS), _LONG_VISITS) if only_products else VISITS
     for block in blocks(form, sample, steps, max(1, visits // form.batches.size)):
         norms = noise.advance(block) if noise else None
         if noise and only_products:
@@ -162,20 +162,15 @@ def bias_and_variance(form: Visits, sample: Sample, steps: Sequence[int]) -> Ite
         yield block.stretch.done + block.stretch.steps, bias, variance
 
 
-def estimate(form: Visits, sample: Sample) -> Tensor:
-    """The final weights (lanes, columns) on the noisy labels."""
-    state = first_state(form, sample)
-    for block in blocks(form, sample, (), max(1, _VISITS // form.batches.size)):
-        state, *_ = advance(block, state, *sample.data.batch(block.stretch.rows))
-    return state[:, 0]
-
-
-def segments(form: Visits, sample: Sample, steps: Sequence[int]) -> Iterator[Segment]:
-    """The logged steps after 0."""
+def record(form: Visits, tally: Tally) -> None:
+    """Give the tally the steps that it wants after 0."""
+    sample = tally.sample
     pending: list[Tensor] = []
-    for step, *parts in bias_and_variance(form, sample, steps):
+    for step, *parts in bias_and_variance(form, sample, tally.wanted):
         pending.append(torch.stack(parts))
-        if len(pending) == _BLOCKS_IN_SEGMENT or step == form.last_step:
+        if len(pending) == _BLOCKS_AT_ONCE or step == form.last_step:
             bias, variance = torch.cat(pending, dim=1).cpu().numpy()
-            yield Segment(step, sample.risk_columns(bias, variance), partial(estimate, form, sample))
+            tally.add(step, sample.risk_columns(bias, variance), partial(estimate, form, sample))
+            if tally.is_complete:
+                return
             pending = []

@@ -20,7 +20,7 @@ Metrics = Mapping[str, Callable[..., Any]]
 
 
 def column_of(name: str) -> str:
-    """A metric's key among a segment's columns, some of which have names that a user may choose too."""
+    """A metric's key among a tally's columns, some of which have names that a user may choose too."""
     return f"metrics.{name}"
 
 
@@ -79,6 +79,7 @@ def require_working(metrics: Metrics, sample: Sample) -> None:
 def measured(metrics: Metrics, sample: Sample, weights: Tensor) -> tuple[dict[str, Array], list[Caveat]]:
     """Each metric's column for the weights (steps, lanes, width). One that fails now must not cost the run its work."""
     columns, failures = {column_of(name): np.full(weights.shape[:2], np.nan) for name in metrics}, {}
+    weights = sample.whole(weights)
     for lane in range(weights.shape[1] if metrics else 0):
         at = Trial(sample, lane)
         for step, w in enumerate(weights[:, lane]):

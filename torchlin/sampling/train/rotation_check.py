@@ -5,13 +5,54 @@ orthonormal rows and four times the columns, and its weights must turn with Q. R
 make large, is told apart by a slight turn: that rounds as much, and a true dependence on the axes shows far less.
 """
 
+import warnings
+from itertools import cycle, islice
+
 import numpy as np
 import scipy
 import torch
 
 from torchlin.forms.loop_description import Deferred, Loop
-from torchlin.problems.spectrum import Spectrum
-from torchlin.sampling.train.tiny_sample import LABEL_SCALES, WIDTH, Batch, estimates, tiny_batches
+from torchlin.problems.losses import SQUARED
+from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.sampling.train.loop import Linear
+from torchlin.sampling.train.training import Training, own_randomness
+
+WIDTH = 12  # Of the tiny sample. It is above ROWS, so that the rows have a null space, as with d > n.
+ROWS = 4  # In a batch, at most.
+BATCHES = 6  # In an epoch, at most.
+STEPS = 200  # At most. They take about a twentieth of a second.
+LABEL_SCALES = (1, 1000)  # Clipping and the like act only beyond a threshold, so large labels are tried too.
+
+Batch = tuple[Array, Array]  # X and y
+
+
+def tiny_batches(loop: Loop, spectrum: Spectrum, rng: np.random.Generator) -> list[Batch]:
+    """They have the curvature and the labels' size of the real batches, so that the real step is stable on them."""
+    curvature = max(float(spectrum.eigenvalue(1)), spectrum.trace / loop.batches.size)
+    batches = []
+    for _ in range(min(loop.batches.per_epoch, BATCHES)):
+        X = rng.standard_normal((min(loop.batches.size, ROWS), WIDTH)) / np.arange(1, WIDTH + 1) ** 0.5
+        y = rng.standard_normal(len(X)) * (spectrum.signal + spectrum.noise_var) ** 0.5
+        batches.append((X * (curvature * len(X)) ** 0.5 / np.linalg.norm(X, 2), y))
+    return batches
+
+
+def estimates(loop: Loop, batches: list[Batch]) -> Array | None:
+    """The estimate after each step: (steps, width). What is found is a property of the optimizer, under any loss.
+
+    None if the loop fails, as one does that counts on the true dimension. Any other fault shows on the true sample.
+    """
+    tensors = [(torch.from_numpy(X)[None], torch.from_numpy(y)[None, None]) for X, y in batches]
+    start = torch.zeros_like(tensors[0][0][:, 0])
+    try:
+        with own_randomness(0, start.device), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            training = Training(loop, Linear(start), SQUARED.criterion())
+            steps = training.steps(islice(cycle(tensors), min(loop.batches.steps, STEPS)))
+            return np.reshape([training.estimate()[0].numpy() for _ in steps], (-1, start.shape[1]))
+    except Exception:
+        return None
 
 
 def commutes(loop: Loop, spectrum: Spectrum) -> bool:

@@ -1,8 +1,10 @@
 """A model with its optimizer and scheduler, and what must be counted of their steps."""
 
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from torchlin.forms.loop_description import Loop
 from torchlin.messages.caveats import Caveat, Kind
-from torchlin.sampling.train.loop import Diagonal, Linear, train
+from torchlin.problems.losses import Criterion
+from torchlin.sampling.train.closures import may_use_closure, train_with_closure
+from torchlin.sampling.train.loop import Batch, Linear, train
 from torchlin.settings.checks import SettingError
 
 
@@ -26,24 +30,17 @@ def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class OptimizerState:
+class Training:
+    """What surrounds the loop: the optimizer and the scheduler, the estimate, and the counts of their steps."""
+
     _COUNTS = ("step", "step_sum", "rows_again", "epoch_loss")
 
-    def __init__(
-        self,
-        loop: Loop,
-        lanes: int,
-        width: int,
-        device: torch.device,
-        basis: Tensor | None = None,
-        keeps_graph: bool = False,
-    ) -> None:
-        self.loop, self.basis, self.keeps_graph = loop, basis, keeps_graph
-        self.model = (Linear if basis is None else Diagonal)(lanes, width, device)
-        self.optimizer = loop.optimizer([self.model.weight])
+    def __init__(self, loop: Loop, model: Linear, criterion: Criterion) -> None:
+        self.loop, self.model, self.criterion = loop, model, criterion
+        self.optimizer = loop.optimizer([model.weight])
         self.scheduler = loop.scheduler(self.optimizer) if loop.scheduler else None
-        self.parts = [part for part in (self.model, self.optimizer, self.scheduler) if part]
-        self.mean = torch.zeros_like(self.model.weight)  # Of the iterates that are averaged.
+        self.parts = [part for part in (model, self.optimizer, self.scheduler) if part]
+        self.mean = model.weight.detach().clone()  # Of the iterates that are averaged.
         self.step, self.step_sum, self.lr = 0, 0.0, np.nan
         self.rows_again = 0  # Rows that a closure has gone over for a second time or more within a step.
         self.epoch_loss: Tensor | float = 0.0
@@ -68,20 +65,12 @@ class OptimizerState:
             return float(self.optimizer.state[self.model.weight]["eta"])
         return float(self.optimizer.param_groups[0].get("lr", np.nan) or 0)
 
-    def _schedule(self, scheduler: LRScheduler, loss: Tensor, rows: int) -> None:
-        if isinstance(scheduler, ReduceLROnPlateau):  # It would take one batch's luck for progress.
-            self.epoch_loss = self.epoch_loss + loss * (rows / self.loop.batches.n)
-            if self.step % self.loop.batches.per_epoch == 0:
-                scheduler.step(self.epoch_loss)
-                self.epoch_loss = 0.0
-            return
-        try:
-            scheduler.step()
-        except ValueError as error:
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if frame.f_globals["__name__"].startswith("torch."):  # Such as OneCycleLR past its end.
-                raise SettingError(f"algo.scheduler can't go on after step {self.step}: {error}") from None
-            raise
+    def _watch_for_plateau(self, scheduler: ReduceLROnPlateau, loss: Tensor, rows: int) -> None:
+        """It steps on each epoch's mean loss, since it would take one batch's luck for progress."""
+        self.epoch_loss = self.epoch_loss + loss * (rows / self.loop.batches.n)
+        if self.step % self.loop.batches.per_epoch == 0:
+            scheduler.step(self.epoch_loss)
+            self.epoch_loss = 0.0
 
     def _share_of_mean(self) -> float:
         """The weight of this step's iterate in the average. It is 0 while the estimate is no average."""
@@ -90,20 +79,45 @@ class OptimizerState:
         after = self.loop.average_after
         return 1 / (self.step - after) if after is not None and self.step > after else 0
 
-    def train(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Tensor]:
-        """Yield each step's loss, with `lr` as its size."""
-        loop, lr = self.loop, self._next_lr()
-        for loss, passes in train(self.model, self.optimizer, batches, self.keeps_graph):
-            rows = loop.batches.samples_seen(self.step + 1) - loop.batches.samples_seen(self.step)
-            self.step, self.lr = self.step + 1, lr
-            self.step_sum += lr
-            self.rows_again += (passes - 1) * rows
-            if share := self._share_of_mean():
-                self.mean.lerp_(self.model.weight.detach(), share)
-            if self.scheduler:
-                self._schedule(self.scheduler, loss, rows)
-            lr = self._next_lr()
-            yield loss
+    def _loop(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, int]]:
+        """Each step's loss, and how often it went over its batch."""
+        scheduler = None if isinstance(self.scheduler, ReduceLROnPlateau) else self.scheduler
+        parts = self.model, self.criterion, self.optimizer, scheduler, batches
+        if self.loop.create_graph or may_use_closure(self.optimizer):
+            return train_with_closure(*parts, self.loop.create_graph)
+        return zip(train(*parts), repeat(1))
+
+    def steps(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
+        """Train, and yield each step's loss, with `lr` as its size."""
+        seen, lr = self.loop.batches.samples_seen, self._next_lr()
+        try:
+            for loss, passes in self._loop(batches):
+                self.step, self.lr = self.step + 1, lr
+                self.step_sum += lr
+                if passes > 1:
+                    self.rows_again += (passes - 1) * (seen(self.step) - seen(self.step - 1))
+                if share := self._share_of_mean():
+                    self.mean.lerp_(self.model.weight.detach(), share)
+                if isinstance(self.scheduler, ReduceLROnPlateau):
+                    self._watch_for_plateau(self.scheduler, loss, seen(self.step) - seen(self.step - 1))
+                lr = self._next_lr()
+                yield loss
+        except ValueError as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if frame.f_globals["__name__"] == LRScheduler.__module__:  # Such as OneCycleLR past its end.
+                raise SettingError(f"algo.scheduler can't go on after step {self.step + 1}: {error}") from None
+            raise
+
+    def has_converged(self) -> bool:
+        """Whether it is a solver that is done. One that has stopped short of the solution warns, and is refused."""
+        if not self.loop.solver:
+            return False
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            converged = self.optimizer.converged  # type: ignore[attr-defined]
+        if caught:
+            raise SettingError(str(caught[0].message))
+        return converged
 
     def estimate(self) -> Tensor:
         if self._share_of_mean():
@@ -117,9 +131,12 @@ class OptimizerState:
         self.optimizer.train()  # type: ignore[attr-defined]
         return weight
 
-    def unrotated(self, weights: Sequence[Tensor]) -> Tensor:
-        stack = torch.stack(list(weights)) if weights else self.mean[None][:0]
-        return stack if self.basis is None else (stack.transpose(0, 1).contiguous() @ self.basis.mT).transpose(0, 1)
+    def in_columns(self, estimates: Sequence[Tensor]) -> Tensor:
+        """The estimates as weights on the sample's columns: (estimates, lanes, columns)."""
+        return self.model.in_columns(torch.stack(list(estimates)) if estimates else self.mean[None][:0])
+
+    def weights(self) -> Tensor:
+        return self.in_columns([self.estimate()])[0]
 
     def state(self) -> dict[str, Any]:
         counts = {name: getattr(self, name) for name in self._COUNTS}
