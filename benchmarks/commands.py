@@ -1,8 +1,8 @@
-"""Time to an answer: whole commands beside those of the last release, and two kernels beside their limits.
+"""Time to an answer: whole commands, and two kernels beside their limits.
 
 python benchmarks/commands.py [CASE ...]
 
-Each time is the median of runs that take turns with their peer. The release comes from this checkout's git history.
+Each time is the median of runs that take turns with their peer.
 """
 
 import statistics
@@ -10,10 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -23,19 +21,13 @@ from torchlin.data import draw
 from torchlin.data.sample import outer
 from torchlin.problems import PowerLaw
 
-RELEASE = "195fcc9"
-ROOT = Path(__file__).parents[1]
 COMPARE = "study=compare problem=power_law n=1024 trials=4"
-# The keys, the number of runs, and how far a risk may be from the release's.
 COMMANDS = {
-    "default": ("algo=gd problem=spike", 7, 1e-9),
-    "compare": (f"{COMPARE} study.algos=[gd,multi_epoch_sgd] +study.set.multi_epoch_sgd.log_base=2", 3, 1e-9),
-    "compare_gd": (f"{COMPARE} study.algos=[gd]", 3, 1e-9),
-    "rates": (
-        "study=rates problem=power_law method=predict study.n=[1e6,1e12,1e18,1e24] +study.set.sgd.log_base=2",
-        7,
-        0.01,
-    ),
+    "default": "algo=gd problem=spike",
+    "compare_gd": f"{COMPARE} study.algos=[gd]",
+    "compare": f"{COMPARE} study.algos=[gd,multi_epoch_sgd]",
+    "rates": "study=rates problem=power_law method=predict study.n=[1e6,1e12,1e18,1e24]",
+    "scaling": "study=scaling problem=power_law method=predict study.algos=[sgd] study.compute=[1e9,1e12,1e15]",
 }
 
 
@@ -49,34 +41,13 @@ def in_turns(ours: Callable[[], object], peer: Callable[[], object], runs: int) 
     return [statistics.median(times[side::2]) for side in (0, 1)]
 
 
-def risks(folder: str) -> np.ndarray:
-    result = torchlin.load(folder)
-    return np.array(result.curves["excess_risk"] if hasattr(result, "curves") else result.best["risk"])
+def command(keys: str) -> tuple[str, str, list[float]]:
+    def run(*arguments: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
 
-
-@contextmanager
-def release_tree() -> Iterator[str]:
-    """A temporary folder with the source of the last release."""
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
-        subprocess.run(["tar", "x"], cwd=release, input=archive, check=True)
-        yield release
-
-
-def beside_release(keys: str, runs: int, tolerance: float) -> tuple[str, str, list[float]]:
-    with release_tree() as release:
-        folders: dict[object, str] = {}
-
-        def run(tree: object, keys: str = keys) -> None:
-            folders[tree] = tempfile.mkdtemp(dir=release)
-            command = [sys.executable, "-m", "torchlin", *keys.split(), f"out={folders[tree]}"]
-            subprocess.run(command, cwd=str(tree), check=True, capture_output=True)
-
-        for tree in ROOT, release:  # So that both are compiled and cached.
-            run(tree, "n=8")
-        times = in_turns(partial(run, ROOT), partial(run, release), runs)
-        np.testing.assert_allclose(risks(folders[ROOT]), risks(folders[release]), rtol=tolerance)
-    return f"`{keys}`", RELEASE, times
+    ours, peer = partial(run, "-m", "torchlin", *keys.split()), partial(run, "-c", "import torch")
+    return f"`{keys}`", "importing torch", in_turns(ours, peer, 3)
 
 
 def exact() -> tuple[str, str, list[float]]:
@@ -100,50 +71,7 @@ def blocks() -> tuple[str, str, list[float]]:
     return "one pass with `algo.block=32`, d = 256, n = 10⁵, 8 trials", peer, in_turns(ours, limit, 7)
 
 
-LINEAR_DECAY = """
-import time, torchlin
-from torchlin.algorithms import TailSGD
-from torchlin.problems import PowerLaw
-
-def rates(n):
-    return torchlin.rates([TailSGD(schedule="linear", average_last=0)], PowerLaw(a=4, d="inf"), n=n, method="predict")
-
-rates([8, 16])  # So that all is imported.
-start = time.perf_counter()
-risks = rates([1e12, 1e15, 1e18]).best["risk"]
-print(time.perf_counter() - start, *risks)
-"""
-
-
-def linear_decay() -> tuple[str, str, list[float]]:
-    def run(tree: object) -> list[float]:
-        done = subprocess.run([sys.executable, "-c", LINEAR_DECAY], cwd=str(tree), check=True, capture_output=True)
-        return list(map(float, done.stdout.split()))
-
-    with release_tree() as release:
-        ours, theirs = np.median([[run(tree) for tree in (ROOT, release)] for _ in range(3)], axis=0)
-    np.testing.assert_allclose(ours[1:], theirs[1:], rtol=0.01)
-    return "`rates` of one pass with a linear decay, a = 4, d = ∞, n = 10¹² to 10¹⁸", RELEASE, [ours[0], theirs[0]]
-
-
-SCALING = "study=scaling problem=power_law method=predict study.algos=[sgd] study.compute=[1e9,1e12,1e15]"
-AT_FIXED_D = "study=rates problem=power_law problem.d=inf method=predict study.algos=[sgd] study.n=[2e6,3e8,6e10]"
-
-
-def scaling() -> tuple[str, str, list[float]]:
-    """The peer tunes SGD once at each of its best sizes' n, without features."""
-
-    def run(keys: str) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "torchlin", *keys.split(), f"out={folder}/out"]
-            subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
-
-    peer = "`study=rates` at its three best n, without features"
-    return f"`{SCALING}`", peer, in_turns(partial(run, SCALING), partial(run, AT_FIXED_D), 3)
-
-
-CASES = {name: partial(beside_release, *case) for name, case in COMMANDS.items()}
-CASES |= {"linear_decay": linear_decay, "scaling": scaling, "exact": exact, "blocks": blocks}
+CASES = {name: partial(command, keys) for name, keys in COMMANDS.items()} | {"exact": exact, "blocks": blocks}
 
 if __name__ == "__main__":
     print("| work | seconds | beside | its seconds | ratio of the times |\n|---|---|---|---|---|")

@@ -1,8 +1,8 @@
-"""Whole searches: their times and ratios beside those of the last release, and answers that are known.
+"""Whole searches: their times and ratios, and answers that are known.
 
 python benchmarks/worst_case.py [CASE ...]
 
-Each command runs once, in one thread, and its time is the processor's. The release takes about half an hour in all.
+Each command runs once, in one thread, and its time is the processor's.
 """
 
 import os
@@ -14,8 +14,6 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-from commands import RELEASE, ROOT, release_tree
-
 import torchlin
 
 RIDGE = "study.algos=[ridge]"
@@ -25,7 +23,7 @@ COMMANDS = {
     "filters": f"{RIDGE} study.against=[gd]",
     "epochs": f"{EPOCHS} study.snr=inf study.n=768",
     "bound": f"{RIDGE} study.bound=ridge_upper {CONSTANTS}",
-    "own_bound": f"{RIDGE} study.bound=own_bound.ridge {CONSTANTS}",
+    "own_bound": f"{RIDGE} study.bound=own_bound.ridge study.side=upper {CONSTANTS}",
 }
 OWN_BOUND = """
 import numpy as np
@@ -39,8 +37,8 @@ def ridge(at, t):
 """
 
 
-def searched(tree: str | Path, keys: str) -> tuple[float, str]:
-    """The seconds that the command takes in this source tree, and the ratios that it finds."""
+def searched(name: str) -> None:
+    """Print the seconds that the command takes, and the ratios that it finds."""
 
     def seconds() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -48,17 +46,11 @@ def searched(tree: str | Path, keys: str) -> tuple[float, str]:
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "own_bound.py").write_text(OWN_BOUND)
-        command = [sys.executable, "-m", "torchlin", "study=worst_case", *keys.split(), f"out={folder}/out"]
-        environment, started = os.environ | {"PYTHONPATH": folder, "OMP_NUM_THREADS": "1"}, seconds()
-        subprocess.run(command, cwd=tree, env=environment, check=True, capture_output=True)
+        command = [sys.executable, "-m", "torchlin", "study=worst_case", *COMMANDS[name].split(), f"out={folder}/out"]
+        environment, started = os.environ | {"OMP_NUM_THREADS": "1"}, seconds()
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
         found = torchlin.load(f"{folder}/out").summary["worst_case"]["found"]
-        return seconds() - started, ", ".join(f"{each['ratio']:.4g}" for each in found)
-
-
-def beside_release(name: str) -> None:
-    with release_tree() as release:
-        (ours, found), (theirs, found_before) = (searched(tree, COMMANDS[name]) for tree in (ROOT, release))
-    print(f"{name}: {ours:.0f} s, {theirs / ours:.1f} times as fast as {RELEASE}; {found}, beside {found_before}")
+        print(f"{name}: {seconds() - started:.0f} s; " + ", ".join(f"{each['ratio']:.4g}" for each in found))
 
 
 def known() -> None:
@@ -75,7 +67,7 @@ def seeds() -> None:
         print(f"{algo} over {against}, five seeds: {min(ratios):.4g} to {max(ratios):.4g}")
 
 
-CASES = {name: partial(beside_release, name) for name in COMMANDS} | {"known": known, "seeds": seeds}
+CASES = {name: partial(searched, name) for name in COMMANDS} | {"known": known, "seeds": seeds}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

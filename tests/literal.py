@@ -1,6 +1,7 @@
 """Slow, literal computations, which share no code with torchlin."""
 
 import math
+from itertools import accumulate
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,7 +30,7 @@ def sgd(X, Y, batches, rates, average=0, momentum=0, nesterov=False):
         buffer = momentum * buffer + gradient
         iterates.append(iterates[-1] - lr * (gradient + momentum * buffer if nesterov else buffer))
     first = len(iterates) - average
-    return [w if t < first else np.mean(iterates[first : t + 1], axis=0) for t, w in enumerate(iterates)]
+    return iterates[:first] + [total / count for count, total in enumerate(accumulate(iterates[first:]), 1)]
 
 
 def ridge_matrix(X, penalty):

@@ -91,7 +91,7 @@ def test_a_prediction_is_within_three_hundredths_of_sampling(algo, n):
 
 
 def test_reference_values():
-    """From two independent prototypes, which sampled them to 1.2%."""
+    """An independent simulation has sampled them to 1.2%."""
     algo, problem = TailSGD(lr=0.15, average_last=0), PowerLaw(r=0.25, d=3000, noise_var=0)
     found = last(algo, problem, n=10**4, features=256, method="predict")
     assert (found["problem"]["approximation_error"], found["risk"]["final"]) == approx((0.00537, 0.0148), rel=0.02)

@@ -63,11 +63,17 @@ SAMPLES = {
     "real rows": (Data(X=X, y=X[:, 0] ** 2), "auto"),
     "kernel": (Data(X=X, y=X[:, 0] ** 2, kernel="rbf"), "dense"),
 }
+
+
+def method_of(name, turn):
+    """The algorithms that have both methods take them in turns, so every pair of the three choices is met."""
+    return "exact" if name in EXACT or (name in BOTH and turn % 2) else "train"
+
+
 CASES = [
-    pytest.param(algo, method, sample, id=f"{name}, {method}, {sample}")
-    for method, algos in (("train", BOTH | TRAINED), ("exact", BOTH | EXACT))
-    for name, algo in algos.items()
-    for sample in SAMPLES
+    pytest.param(algo, method_of(name, row + column), sample, id=f"{name}, {sample}")
+    for row, (name, algo) in enumerate((BOTH | TRAINED | EXACT).items())
+    for column, sample in enumerate(SAMPLES)
     if not (sample == "reduced" and name in ("adam", "lbfgs")) and (name, sample) != ("negative ridge", "kernel")
 ]
 

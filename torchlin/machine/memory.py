@@ -1,11 +1,11 @@
 """How much memory a job may take."""
 
-import os
-import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+import psutil
 
 from torchlin.settings.checks import SettingError
 
@@ -30,26 +30,20 @@ def _cgroup_limits() -> Iterator[int]:
                     yield int((root / folder.relative_to("/") / name).read_text())
 
 
-def _mapped() -> tuple[int, int]:
-    """Return the bytes of address space, and of data, that the process has taken so far."""
-    with suppress(FileNotFoundError):
-        pages = [int(count) * resource.getpagesize() for count in (_PROC / "statm").read_text().split()]
-        return pages[0], pages[5]
-    return 0, 0
-
-
 def _ulimits() -> Iterator[int]:
-    """Yield the bytes that are left under `ulimit -v` and `ulimit -d`, if those are set."""
-    for kind, taken in zip((resource.RLIMIT_AS, resource.RLIMIT_DATA), _mapped(), strict=True):
-        if (allowed := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield max(allowed - taken, 0)
+    """Yield the bytes that are left under `ulimit -v` and `ulimit -d`, if those are set. Only Linux enforces them."""
+    if psutil.LINUX:
+        process = psutil.Process()
+        taken = process.memory_info()
+        for kind, used in (psutil.RLIMIT_AS, taken.vms), (psutil.RLIMIT_DATA, taken.data):
+            if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield max(allowed - used, 0)
 
 
 @cache
 def limit() -> float:
     """Return the bytes that a job may take. They are found once, before the first sample is drawn."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return SHARE * min([physical, *_cgroup_limits(), *_ulimits()])
+    return SHARE * min([psutil.virtual_memory().total, *_cgroup_limits(), *_ulimits()])
 
 
 def require(size: float, what: str, remedy: str, room: float | None = None) -> None:

@@ -15,8 +15,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
 from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tensorboard.plugins.text.summary_v2 import text_pb
-
-from torchlin.report.event_framing import framed
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 _NOTE = "The mean risk, and each bound where it applies. Measured constants are numerical evidence, and no proof."
 _STEP_LIMIT = 2**63  # An event's step is an int64.
@@ -43,7 +42,9 @@ class Board:
         (self.path / run).mkdir(parents=True, exist_ok=True)
         with (self.path / run / self._name).open("ab") as file:
             first = [] if file.tell() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
-            file.write(framed([event.SerializeToString() for event in (*first, *events)]))
+            writer = RecordWriter(file)
+            for event in *first, *events:
+                writer.write(event.SerializeToString())
 
     @staticmethod
     def has_room_for(step: int) -> bool:
