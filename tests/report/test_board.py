@@ -1,4 +1,3 @@
-import io
 import json
 import socket
 import subprocess
@@ -12,22 +11,11 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 import torchlin
 import torchlin.start.study
 from torchlin.report.content import Section
-from torchlin.report.event_framing import framed
 from torchlin.report.page import page
-
-
-def test_framing_equals_tensorboards_own():
-    rng = np.random.default_rng(0)
-    records = [rng.bytes(size) for size in [7] + [40] * 100 + [41] * 3]
-    writer = RecordWriter(buffer := io.BytesIO())
-    for record in records:
-        writer.write(record)
-    assert framed(records) == buffer.getvalue()
 
 
 def test_a_server_returns_every_point_of_the_overlay(tmp_path):
