@@ -83,26 +83,17 @@ def test_the_manual_lists_every_declared_key():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_knobs_that_are_built_on_a_built_ins():
+def test_an_algorithm_has_the_knobs_that_it_declares():
     class Short(GD):
         def knob(self, scales):
             return Knob("steps", 1, 4, (1, 4), integer=True, path=True)
 
-    @dataclass
-    class Wrapped:
-        steps: int = 5
-        needs = "span"
-
-        def plan(self, scales):
-            return GD(steps=self.steps).plan(scales)
-
+    class Kept(GD):
         def knob(self, scales):
-            return replace(GD().knob(scales), high=20)
+            return replace(super().knob(scales), high=4, limits=(1, 4), also=())
 
-    best = torchlin.compare([Short(), Wrapped()], "power_law", n=8, trials=2, tune="free").summary["best"]
-    assert set(best["Short"]["setting"]) == {"algo.steps", "algo.lr"} and set(best["Wrapped"]["setting"]) == {
-        "algo.steps"
-    }
+    best = torchlin.compare([Short(), Kept()], "power_law", n=8, trials=2, tune="free").summary["best"]
+    assert [list(best[name]["setting"]) for name in ("Short", "Kept")] == [["algo.steps"], ["algo.steps", "algo.lr"]]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from torchlin.evaluate.curve import Curve, diverged, logged_steps
+from torchlin.evaluate.curve import RISKS, Curve, diverged, logged_steps
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms.form import Form
@@ -45,7 +45,7 @@ class Predictor:
 
     def _curve(self, job: Job, steps: Sequence[int], found: Prediction) -> Curve:
         lost = diverged(self.spec.spectrum, found.risk)
-        mean = {name: np.where(lost, np.nan, getattr(found, name)) for name in ("risk", "bias", "variance")}
+        mean = {name: np.where(lost, np.nan, getattr(found, name)) for name in (RISKS if found.has_parts else ["risk"])}
         se, trials, caveats = 0 * mean["risk"], np.empty((0, len(steps))), found.caveats(steps)
         return Curve(steps, mean, se, trials, [job.typical], caveats, withheld=found.withheld)
 

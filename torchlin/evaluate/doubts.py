@@ -50,7 +50,7 @@ def trusted_risk(job: Job, curve: Curve, by_prediction: bool) -> float:
 
 
 def _instability(job: Job, curve: Curve) -> Iterator[Caveat]:
-    """The signs of a divergence that has not yet come far enough to be counted as one."""
+    """The signs, under the squared loss, of a divergence that has not yet come far enough to be counted as one."""
     spectrum, plan = job.spec.spectrum, curve.plans[0].plan
     forms = [(each.plan.form, each.gram) for each in curve.plans if each.plan.form]
     products = [form.step_times_gram(gram) for form, gram in forms]
@@ -110,7 +110,7 @@ def vetted_choices(job: Job, curve: Curve) -> Curve:
 
 def vetted(job: Job, curve: Curve) -> Curve:
     """For a run, or a study's best setting: the curve with all that must be withheld, and all its warnings."""
-    warnings = [] if np.isnan(curve.risk[-1]) else list(islice(_instability(job, curve), 1))
+    warnings = [] if np.isnan(curve.risk[-1]) or not job.spec.is_squared else list(islice(_instability(job, curve), 1))
     if not len(curve.trials) and (form := curve.plans[0].plan.form) and form.assumption:
         warnings.append(Caveat(Kind.OTHER, form.assumption))
     checks = heavy_tails.unseen_tail, *_QUICK_CHECKS

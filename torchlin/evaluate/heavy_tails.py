@@ -40,7 +40,7 @@ class Tail(NamedTuple):
 def near_interpolation(job: Job, curve: Curve) -> Tail | None:
     """Where about n eigenvalues stand so far above the rest and the penalty that the fit is least squares'."""
     spectrum, n, plan = job.spec.spectrum, job.spec.n, curve.plans[0].plan
-    if not (job.is_fit and spectrum.noise_var):
+    if not (job.spec.is_squared and job.is_fit and spectrum.noise_var):
         return None
     fewest, most = spectrum.distinct_rows(n)
     k = np.arange(max(fewest - NEAR, 1), min(most + NEAR, spectrum.d) + 1, dtype=float)
@@ -92,7 +92,7 @@ def scattered_rates(job: Job, curve: Curve) -> Tail | None:
     The risks are then about lognormal. If their logarithms have the variance v, the mean needs over e^v trials.
     """
     trials, spectrum = len(curve.trials), job.spec.spectrum
-    if trials < 2:
+    if trials < 2 or not job.spec.is_squared:
         return None
     median = np.median(curve.trials, axis=0)
     is_unlearnt_signal = (spectrum.noise_var < _SMALL * median) & (median < _SMALL * spectrum.signal)

@@ -52,12 +52,12 @@ class Job:
     def _completed(self, plan: Plan) -> Plan:
         """The plan with its form's loop or else no form, and with the user's bounds.
 
-        The paper's bounds cover neither a bare loop, nor a model with features, nor a test error.
+        The paper's bounds cover neither a bare loop, nor a model with features, nor a test error, nor another loss.
         """
         if plan.form:
             own = plan.form.loop(self.spec.n, self.spec.spectrum.d)
             plan = replace(plan, loop=plan.loop or own, form=plan.form if plan.loop in (None, own) else None)
-        if not plan.form or self.spec.features or self.spec.spectrum.test_share:
+        if not plan.form or self.spec.features or self.spec.spectrum.test_share or not self.spec.is_squared:
             plan = replace(plan, bounds={name: each for name, each in plan.bounds.items() if name not in bounds.NAMES})
         return overlaid(plan, self.spec.overlay)
 

@@ -40,6 +40,8 @@ class Spec(Keys):
     def _check_features(self) -> None:
         if self.design != "gaussian":
             raise SettingError(f"features needs Gaussian data, not {self.design}. Leave out data.design.")
+        if not self.is_squared:  # Only there does what the features miss act as noise.
+            raise SettingError(f"features needs the squared loss, not the {self.loss.name} loss. Leave it out.")
         if self.metrics:
             raise SettingError(
                 "With features, the weights are not in the true coordinates that metrics need. Leave one out."
@@ -85,6 +87,11 @@ class Spec(Keys):
     def is_data_set(self) -> bool:
         """If so, the formulas for Gaussian rows hold only for its Gaussian twin."""
         return isinstance(self.spectrum, Population)
+
+    @property
+    def is_squared(self) -> bool:
+        """Whether the formulas of least squares hold. Outside the tables of schemes, code that uses one asks here."""
+        return self.loss == SQUARED
 
     def target(self, adapts: bool = False) -> Target:
         return Target(self.spectrum, self.n, self.design, adapts, self.loss)

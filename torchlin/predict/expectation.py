@@ -26,6 +26,16 @@ def beyond_accuracy(errors: dict[Caveat, Array]) -> dict[Caveat, Array]:
     return {cause: np.where(each.argmax(0) == index, total, 0) for index, cause in enumerate(errors)}
 
 
+class Move(NamedTuple):
+    """What a stage does in each band: from the start w₀, with the target t, it ends at t + left·(w₀ − t) + innovation.
+
+    The innovation is random, and uncorrelated with all that came before the stage.
+    """
+
+    left: Array  # (bands,)
+    innovation: Array  # (2, bands): its λ|·|², in the part that the start's error causes, and then the noise's.
+
+
 class Prediction(NamedTuple):
     """The bias and the variance in expectation over the sample, at each step that was asked for.
 
@@ -37,6 +47,12 @@ class Prediction(NamedTuple):
     bias: Array
     variance: Array
     doubts: dict[Caveat, np.ndarray]
+    has_parts: bool = True  # If not, only the sum of `bias` and `variance` has a meaning.
+
+    @classmethod
+    def of_risk(cls, risk: Array, doubts: dict[Caveat, np.ndarray]) -> "Prediction":
+        """Make a prediction of a risk that is no sum of a bias and a variance."""
+        return cls(risk, np.zeros_like(risk), doubts, has_parts=False)
 
     @classmethod
     def of_targets(cls, risks: Array, doubts: dict[Caveat, np.ndarray]) -> "Prediction":
@@ -56,7 +72,8 @@ class Prediction(NamedTuple):
             for each in parts
             for caveat in each.doubts
         }
-        return cls(np.hstack([part.bias for part in parts]), np.hstack([part.variance for part in parts]), doubts)
+        bias, variance = np.hstack([part.bias for part in parts]), np.hstack([part.variance for part in parts])
+        return cls(bias, variance, doubts, all(part.has_parts for part in parts))
 
     @property
     def risk(self) -> Array:
@@ -64,7 +81,7 @@ class Prediction(NamedTuple):
 
     def at(self, column: int) -> "Prediction":
         doubts = {caveat: error[[column]] for caveat, error in self.doubts.items()}
-        return Prediction(self.bias[[column]], self.variance[[column]], doubts)
+        return self._replace(bias=self.bias[[column]], variance=self.variance[[column]], doubts=doubts)
 
     @property
     def error(self) -> Array:

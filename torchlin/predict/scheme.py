@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from torchlin.forms.form import Form
-from torchlin.predict.expectation import Prediction
+from torchlin.predict.expectation import Move, Prediction
 from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.spectrum import Array, Spectrum
 
@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Form)
 
 
 class Target(NamedTuple):
-    """What a prediction is made for."""
+    """What a prediction is made for. A scheme starts at 0, and stages.py reduces any other start to that."""
 
     spectrum: Spectrum
     n: int
@@ -56,13 +56,9 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Scheme(ABC, Generic[F]):
-    form: F
+    """`predict` alone is enough to run a form and to tune it."""
 
-    # What a scan over many settings needs to know.
-    is_costly: ClassVar[bool] = False  # Whether each setting takes a computation of its own.
-    risk_jumps: ClassVar[bool] = False  # Whether the risk is a staircase in the regularisation.
-    interpolates: ClassVar[bool] = True  # Whether risks between two settings may be interpolated.
-    least_risk: ClassVar[float] = 0.0  # Relative to the signal. Below this, the coefficients are rounding error.
+    form: F
 
     @property
     def is_by_cells(self) -> bool:
@@ -93,11 +89,34 @@ class Scheme(ABC, Generic[F]):
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         """The expectations at the ascending steps."""
 
+    def has_moves(self, target: Target) -> bool:
+        """Whether it has `move`. Then the estimate's error depends on the start and the target only by w₀ − t."""
+        return False
+
+    def move(self, target: Target, step: int) -> Move:
+        """What the steps up to this one, which is not 0, do in each of the spectrum's `all_bands`."""
+        raise NotImplementedError
+
     def quick_risk(self, target: Target, rough: float | None) -> float:
         """The last risk for a search, or NaN if it would come with a warning. `rough` is that by its coefficients."""
         steps = [1 if self.form.last_step is None else self.form.last_step]
         found = self.predict(target, steps)
         return np.nan if found.caveats(steps) else float(found.risk[0])
+
+    def cut(self, target: Target, step: int) -> Cut | None:
+        return None
+
+    def large_step(self, target: Target) -> LargeStep | None:
+        return None
+
+
+class LinearScheme(Scheme[F]):
+    """Its risk is linear in the energies and the noise, which the scan of study=worst_case needs."""
+
+    is_costly: ClassVar[bool] = False  # Whether each setting takes a computation of its own.
+    risk_jumps: ClassVar[bool] = False  # Whether the risk is a staircase in the regularisation.
+    interpolates: ClassVar[bool] = True  # Whether risks between two settings may be interpolated.
+    least_risk: ClassVar[float] = 0.0  # Relative to the signal. Below this, the coefficients are rounding error.
 
     def family(self) -> Hashable:
         """Forms of one scheme and one family have their coefficients computed together."""
@@ -107,9 +126,3 @@ class Scheme(ABC, Generic[F]):
     @abstractmethod
     def coefficients(cls, forms: Sequence[F], target: Target) -> Coefficients:
         """Rough ones, for a search. No number that is reported comes from them."""
-
-    def cut(self, target: Target, step: int) -> Cut | None:
-        return None
-
-    def large_step(self, target: Target) -> LargeStep | None:
-        return None

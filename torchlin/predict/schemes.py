@@ -17,7 +17,7 @@ from torchlin.predict.expectation import TINY, Prediction, beyond_accuracy
 from torchlin.predict.features import reach
 from torchlin.predict.filters.rational import gram_estimate
 from torchlin.predict.filters.schemes import OfComponents, OfFlow, OfGD, OfGivenGain, OfRidge, OfThreshold
-from torchlin.predict.scheme import Coefficients, Scheme, Target
+from torchlin.predict.scheme import Coefficients, LinearScheme, Scheme, Target
 from torchlin.predict.sgd.schemes import OfLinearPass, OfSGD
 from torchlin.problems.losses import SQUARED, Loss
 from torchlin.problems.sketched import Sketched
@@ -48,14 +48,19 @@ class _Unknown(Scheme[Form]):
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         raise SettingError(f"method=predict can't serve this algorithm: {self.obstacle()}.")
 
-    @classmethod
-    def coefficients(cls, forms: Sequence[Form], target: Target) -> Coefficients:
-        return Coefficients.refused(len(forms), len(target.spectrum.bands().eigenvalue))
-
 
 def scheme_of(loss: Loss, form: Form) -> Scheme[Any]:
     kind = _SCHEMES.get((loss, type(form)))
     return kind(form) if kind else _Unknown(form, loss)
+
+
+def linear_scheme_of(loss: Loss, form: Form) -> LinearScheme[Any]:
+    if not isinstance(scheme := scheme_of(loss, form), LinearScheme):
+        raise SettingError(
+            "study=worst_case needs a risk that is linear in the energies and the noise, and that of the form "
+            f"{type(form).__name__} under the {loss.name} loss is not. Use study=compare on problems that you choose."
+        )
+    return scheme
 
 
 def _check_design(form: Form, target: Target) -> None:
@@ -120,12 +125,12 @@ def quick_risk(form: Form, target: Target, rough: float | None) -> float:
 def coefficients(forms: Sequence[Form | None], target: Target) -> Coefficients:
     """Rough ones, for a search. A setting that has no form is refused."""
     found = Coefficients.refused(len(forms), len(target.spectrum.bands().eigenvalue))
-    families: dict[tuple[type[Scheme[Any]], Hashable], list[int]] = defaultdict(list)
+    families: dict[tuple[type[LinearScheme[Any]], Hashable], list[int]] = defaultdict(list)
     with np.errstate(all="ignore"):
         for index, form in enumerate(forms):
             if form:
+                scheme = linear_scheme_of(target.loss, form)
                 with suppress(SettingError):
-                    scheme = scheme_of(target.loss, form)
                     families[type(scheme), scheme.family()].append(index)
         for (kind, _), members in families.items():
             with suppress(SettingError):

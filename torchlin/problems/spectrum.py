@@ -22,7 +22,7 @@ class Bands(NamedTuple):
 
     eigenvalue: Array
     multiplicity: Array
-    energy: Array  # For the predictions of SGD, it may have a row for each of several targets.
+    energy: Array  # It may have further axes in front: a row for each of several targets, or their Gram matrix.
 
     def penalty_of(self, kappa: np.ndarray, n: float) -> tuple[np.ndarray, np.ndarray]:
         """Random matrix theory's z = κ(1 − Σ mλ/(λ + κ)/n), and its derivative, which is 1 − γ."""

@@ -34,7 +34,7 @@ _MOST_TRIALS = 64  # A small size gets no more unasked. They bring a scatter of 
 def _in_theory(spec: Spec) -> PowerLaw | None:
     """The problem, if Section 5 gives its rates."""
     problem = spec.problem
-    if not isinstance(problem, PowerLaw) or spec.features:
+    if not isinstance(problem, PowerLaw) or spec.features or not spec.is_squared:
         return None
     return problem if problem.a > 1 and problem.noise_var * problem.signal > 0 and spec.spectrum.d >= spec.n else None
 

@@ -61,13 +61,12 @@ class SearchSpace:
     def _declared(self, spec: Spec, setting: Setting | None) -> Sequence[Knob]:
         if not hasattr(algo := self.at(setting), "plan"):
             raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
-        scales = spec.scales()
-        found = (algo.knob(scales) if isinstance(algo, Tunable) else None) or []
+        found = (algo.knob(spec.scales()) if isinstance(algo, Tunable) else None) or []
         if isinstance(found, Knob):
             is_given = found.key in self.fixed or found.key in self.grid
             if spec.method == "predict" and found.predicted and not is_given:
                 found = found.predicted
-            return [found, *_free_knobs(algo, found, scales)] if self.free else [found]
+            return [found, *found.free] if self.free else [found]
         if not (isinstance(found, list | tuple) and all(isinstance(knob, Knob) for knob in found)):
             raise SettingError(f"The method knob of {self.name} returned {found!r}. Return a Knob, or a list of them.")
         return found
@@ -147,20 +146,6 @@ class SearchSpace:
                 keys[knob.key] = knob.untuned
         left_out = tuned | self._without_effect(spec, next(iter(self.spanning(spec)), single))
         return {f"algo.{key}": value for key, value in keys.items() if key and key not in left_out}
-
-
-def _free_knobs(algo: Algorithm, knob: Knob, scales: Scales) -> list[Knob]:
-    """The knobs that study.tune=free adds to an algorithm's single knob.
-
-    A subclass of a built-in that declares a knob of its own keeps the built-in's. An algorithm that borrows a
-    built-in's knob gets those of its free knobs whose keys it has.
-    """
-    free = knob.free
-    built_in = next((base for base in type(algo).__mro__ if base.__module__.startswith("torchlin.algorithms.")), None)
-    if not free and built_in and built_in is not type(algo) and issubclass(built_in, Tunable):
-        inherited = built_in.knob(algo, scales)  # type: ignore[arg-type]
-        free = inherited.free if isinstance(inherited, Knob) else ()
-    return [each for each in free if hasattr(algo, each.key.partition(".")[0])]
 
 
 def _keys_of(algo: Algorithm) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class Selection:
                         self.settings.append(setting)
         self._lines = [line for line in self._lines if line]
         self.jobs = [job for line in self._lines for job in line]
-        self._are_filters = all(job.plan.form and job.plan.form.is_fit for job in self.jobs)
+        self._are_filters = self.spec.is_squared and all(job.plan.form and job.plan.form.is_fit for job in self.jobs)
         if obstacle := self._obstacle():
             raise SettingError(f"study.select={rule} can't serve {space.name}: {obstacle}")
 
@@ -85,6 +85,8 @@ class Selection:
             return "every setting of its grid is refused."
         if self.rule in ("holdout", "cv") and self.spec.n < FOLDS:
             return f"it leaves out a fifth of the rows, and n={self.spec.n}. Give n={FOLDS} or more."
+        if self.rule in ("gcv", "discrepancy") and not self.spec.is_squared:
+            return f"it has no meaning under the {self.spec.loss.name} loss. Use study.select=cv."
         if self.rule == "gcv" and not self._are_filters:
             return "it needs the trace of a spectral filter, such as GD or ridge. Use study.select=cv."
         if self.rule == "discrepancy" and self.spec.is_data_set:

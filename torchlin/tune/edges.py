@@ -103,6 +103,8 @@ def _has_barely_moved(risks: Risks, best: GridPoint) -> bool:
     spec, line = risks.evaluator.spec, sorted(point for point in risks.jobs if risks.line(point) == risks.line(best))
     if not (risks.searched and spec.full_spectrum.signal and len(line) > 1 and risks.jobs[best].plan.loop):
         return False
+    if not spec.is_squared:  # The risk of w = 0 is then not the signal.
+        return False
     signal, noise = spec.full_spectrum.signal, spec.full_spectrum.noise_var if spec.full_spectrum.test_share else 0
     progress = np.array([1 - (risks.mean(point) - noise) / signal for point in line])
     if abs(progress).max() > BARELY:

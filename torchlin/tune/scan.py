@@ -21,7 +21,7 @@ from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.heavy_tails import near_interpolation
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.predict.scheme import Coefficients, Scheme
+from torchlin.predict.scheme import Coefficients, LinearScheme
 from torchlin.predict.schemes import scheme_of
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
@@ -147,8 +147,9 @@ def _setting(others: Setting, knob: Knob | None, point: Any) -> Setting:
     return {**others, knob.key: knob.setting(round(point) if knob.integer else float(point))}
 
 
-def _scheme(job: Job | None) -> Scheme[Any] | None:
-    return scheme_of(job.spec.loss, job.plan.form) if job and job.plan.form else None
+def _scheme(job: Job | None) -> LinearScheme[Any] | None:
+    scheme = scheme_of(job.spec.loss, job.plan.form) if job and job.plan.form else None
+    return scheme if isinstance(scheme, LinearScheme) else None
 
 
 def _has_heavy_tail(job: Job) -> bool:

@@ -76,6 +76,9 @@ def _error_of_bias(spectrum: Sketched, bias: Array, freedom: float) -> Array:
 
 def error_of_draws(spectrum: Sketched, found: Prediction) -> Array:
     """The absolute error at each step. `found` is the prediction that has the approximation error as noise."""
+    if not found.has_parts:  # It gets the larger of the errors that it would have as a bias and as a variance.
+        either = (found.risk, np.zeros_like(found.risk)), (np.zeros_like(found.risk), found.risk)
+        return np.max([error_of_draws(spectrum, Prediction(*parts, {})) for parts in either], axis=0)
     A, error, _, freedom = approximation(spectrum.source, spectrum.features)
     if freedom > _SAFE_FREEDOM:
         return np.zeros(len(found.variance))

@@ -19,7 +19,7 @@ import numpy as np
 from torchlin.forms.contours import Complex, Poles
 from torchlin.forms.filters import SHORT, Descent, Flow, RationalFilter, Tikhonov
 from torchlin.messages.caveats import Caveat, Kind
-from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Prediction, beyond_accuracy
+from torchlin.predict.expectation import LEAST_RELATIVE_RISK, ROUNDING, TINY, Move, Prediction, beyond_accuracy
 from torchlin.predict.filters import finite_size, hard_edge, rare_samples
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters.hard_edge import HardEdge
@@ -112,6 +112,22 @@ def _sum_over_poles(c: Complex, values: Complex) -> Array:
     return 2 * (c[:, None] @ values).real[:, 0]
 
 
+def _left_and_learnt(lam: Array, kappa: Complex) -> tuple[Complex, Complex]:
+    inverse = 1 / (lam + kappa[..., None])
+    return kappa[..., None] * inverse, lam * inverse
+
+
+def move(spectrum: Spectrum, n: int, poles: Poles) -> Move:
+    """Evaluate the equivalent for the poles of one time, without its sum over the bands and without the shift."""
+    lam, m, energy = bands = spectrum.all_bands
+    kappa = kappas.of_poles(hard_edge.coarse(bands, spectrum.d, NEGLIGIBLE * poles.start[0]), float(n), poles.z)
+    left, learnt = _left_and_learnt(np.maximum(lam, UNDERFLOW), kappa)
+    gamma, B = band_sum(m / float(n), learnt, learnt), band_sum(energy, left, left)
+    by_band = (poles.c[..., None] * learnt)[0].T
+    innovation = [quadratic_form(by_band, source / (1 - gamma)) for source in (B, spectrum.noise_var)]
+    return Move(_sum_over_poles(poles.c, left)[0], m / float(n) * np.array(innovation))
+
+
 def _rounding(bands: Bands, c: Complex, kappa: Complex, leak: Complex, error: Array) -> Array:
     """Estimate the bias's numerical error: what cancels in its quadratic form, and what the poles' `error` adds."""
     cancellation = _EPSILON * quadratic_form(abs(c), abs(leak))
@@ -142,9 +158,7 @@ def of_poles(
     if edge.freedom.min() <= _NO_FREEDOM * n:
         raise SettingError("n is so near d that float64 can't tell them apart. Regularise more, or change n.")
     kappa = kappas.of_poles(bands, n, poles.z)
-    inverse = 1 / (lam + kappa[..., None])
-    left = kappa[..., None] * inverse
-    learnt = lam * inverse
+    left, learnt = _left_and_learnt(lam, kappa)
     gamma = band_sum(m / n, learnt, learnt)
     B = band_sum(energy, left, left)
 

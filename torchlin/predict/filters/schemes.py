@@ -4,16 +4,17 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from torchlin.forms.contours import Poles
-from torchlin.forms.filters import Descent, Flow, GivenGain, Threshold, Tikhonov, TopComponents
-from torchlin.predict.expectation import ACCURACY, Prediction
+from torchlin.forms.filters import Descent, Flow, GivenGain, RationalFilter, Threshold, Tikhonov, TopComponents
+from torchlin.predict.expectation import ACCURACY, Move, Prediction
 from torchlin.predict.filters import fitted_gain, kappa, pcr, rational
 from torchlin.predict.filters.hard_edge import HardEdge
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
-from torchlin.predict.scheme import Coefficients, Cut, F, Scheme, Target
+from torchlin.predict.scheme import Coefficients, Cut, F, LinearScheme, Target
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array
 from torchlin.settings.checks import SettingError
@@ -22,6 +23,8 @@ _CANCELLATION = 1e-28  # A sum over a contour cancels to about 1e-14, and the bi
 _ROUGHLY_LONG = 32  # From so many steps of GD, Talbot's contour is good enough for a search.
 _FITTED_TOP = 8.0  # A search has trace at most 1, so no sample's eigenvalue is above this.
 _PCR_STEPS = 16  # PCR's curve has each of so many first steps, and as many more at geometric intervals.
+
+R = TypeVar("R", bound=RationalFilter)
 
 
 def _as_times(steps: Sequence[int]) -> Array:
@@ -32,7 +35,7 @@ def _stacked(each: Sequence[Poles]) -> Poles:
     return Poles(*map(np.concatenate, zip(*each, strict=True)))
 
 
-class _ByPoles(Scheme[F]):
+class _ByPoles(LinearScheme[F]):
     """A filter whose residual is a sum over poles, so that many settings are one array operation."""
 
     least_risk = _CANCELLATION
@@ -65,7 +68,15 @@ class _ByPoles(Scheme[F]):
         return Coefficients(np.hstack([bias, variance]), in_doubt)
 
 
-class OfGD(_ByPoles[Descent]):
+class _OfRational(_ByPoles[R]):
+    def has_moves(self, target: Target) -> bool:
+        return True
+
+    def move(self, target: Target, step: int) -> Move:
+        return rational.move(target.spectrum, target.n, self.form.poles(_as_times([step])))
+
+
+class OfGD(_OfRational[Descent]):
     def check(self, target: Target) -> None:
         rational.check_gd(self.form, target.spectrum, target.n)
 
@@ -81,7 +92,7 @@ class OfGD(_ByPoles[Descent]):
         return first.poles(t) if first.steps < _ROUGHLY_LONG else first.on_talbots_contour(t)
 
 
-class OfFlow(_ByPoles[Flow]):
+class OfFlow(_OfRational[Flow]):
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         return rational.predict_flow(self.form, target.spectrum, target.n, _as_times(steps), target.adapts)
 
@@ -90,7 +101,7 @@ class OfFlow(_ByPoles[Flow]):
         return Flow(np.inf).poles(np.array([form.time for form in forms]))
 
 
-class OfRidge(_ByPoles[Tikhonov]):
+class OfRidge(_OfRational[Tikhonov]):
     least_risk = 0.0  # It has one pole, and nothing cancels.
 
     def check(self, target: Target) -> None:
@@ -140,7 +151,7 @@ class OfThreshold(_ByPoles[Threshold]):
         return pcr.poles_at(np.array([form.threshold for form in forms]))
 
 
-class OfComponents(Scheme[TopComponents]):
+class OfComponents(LinearScheme[TopComponents]):
     interpolates = False
     least_risk = _CANCELLATION
 

@@ -77,6 +77,15 @@ def _one_step(matrices: Matrices, lam: Array, is_nudged: bool) -> Effect:
     return change, S, O, np.zeros(change.shape[2:])
 
 
+def mean_changes(matrices: Matrices, steps: Array, lam: Array) -> Array:
+    """P^L − I, by which a cell changes the mean of the state: (states, states, cells, bands)."""
+
+    def then(first: Effect, second: Effect) -> Effect:
+        return (doubling.change_after_both(first[0], second[0]),)
+
+    return doubling.repeated(_one_step(matrices, lam, is_nudged=False)[:1], steps, then, doubling.ALL_BITS)[0]
+
+
 def cell_effects(
     matrices: Matrices, steps: Array, batch: Array, bands: Bands, kurtosis: float, bits: int, is_nudged: bool
 ) -> CellEffects:

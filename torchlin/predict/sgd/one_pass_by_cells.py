@@ -7,7 +7,7 @@ that feeds the gradients' noise. cell_effects.py solves it within a cell, and th
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +16,9 @@ from torchlin.forms.doubling import ALL_BITS
 from torchlin.forms.linear import LinearForm, Matrices, lengths
 from torchlin.messages.caveats import MAX_ERROR, Caveat, Kind
 from torchlin.messages.wording import brief
-from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Prediction
+from torchlin.predict.expectation import LEAST_RELATIVE_RISK, TINY, Move, Prediction
 from torchlin.predict.sgd import cells
-from torchlin.predict.sgd.cell_effects import cell_effects, nudged
+from torchlin.predict.sgd.cell_effects import cell_effects, mean_changes, nudged
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings.checks import SettingError
 
@@ -29,6 +29,7 @@ _MAX_WORK = 5e5  # nor, after the first two, one with more cells × bands. That 
 _ENTRIES_AT_ONCE = 2**16  # Of the matrices of cells and bands that are computed together, so as to stay in the cache.
 _LEADING_BITS = 18  # A cell's length is cut to so many leading bits, which changes it by under 1e-5.
 _PRECISION = cells.Precision(still=0.005, moving=0.01)
+_LEVEL_OF_MOVES = 2  # A move is not extrapolated, and each level leaves a quarter of the error of the one before.
 
 # The cells of level 0.
 _EQUAL_PARTS = 8  # The run is cut into at least so many.
@@ -51,6 +52,19 @@ def _with_sum(matrices: Matrices, is_summed: np.ndarray) -> Matrices:
     D[is_summed, -1], b[is_summed, -1] = D[is_summed, 0], b[is_summed, 0]
     D[is_summed, -1, 0] += 1
     return Matrices(D, b, c)
+
+
+def _at_level(coarsest: Sequence[int], level: int) -> list[int]:
+    """Return the edges of a level, given those of level 0."""
+    parts = 2**level
+    starts = {start + (stop - start) * i // parts for start, stop in pairwise(coarsest) for i in range(parts)}
+    return sorted({*starts, coarsest[-1]})
+
+
+class Followed(NamedTuple):
+    risks: Array  # (edges, targets), and inf from where the run has diverged.
+    last_by_band: Array  # The last risks before their sum over the bands: (targets, bands).
+    feedback: float  # The most of any cell.
 
 
 @dataclass(frozen=True)
@@ -88,29 +102,52 @@ class Pass:
             yield from zip(of_moments, of_input, of_input[:, :, -1, 0].sum(1).tolist(), strict=True)
 
     @np.errstate(all="ignore")  # A step may diverge.
-    def follow(self, bands: Bands, edges: Sequence[int], is_nudged: bool = False) -> tuple[Array, float]:
-        """Return the risks (edges, targets), which are inf from where the run has diverged, and the most feedback."""
+    def follow(self, bands: Bands, edges: Sequence[int], is_nudged: bool = False, is_exact: bool = False) -> Followed:
+        """With `is_exact`, no cell's length is cut to its leading bits."""
         energy, noise = cells.targets(bands, self.spectrum.noise_var)
         matrices, start = self._in_cells(edges)
         after, (i, j) = self.form.averaged_from, np.triu_indices(len(start))
-        bits = ALL_BITS if start[1:].any() else _LEADING_BITS  # With w* in the state, the error is a difference.
+        # With w* in the state, the error is a difference.
+        bits = ALL_BITS if is_exact or start[1:].any() else _LEADING_BITS
         moments = (start[i] * start[j])[:, None] * energy.T[:, None]  # (bands, moments, targets)
         risks, most = np.full((len(edges), len(noise)), np.inf), 0.0
         risks[0], rng = energy.sum(1), np.random.default_rng(0) if is_nudged else None
+        squares, count = energy.T, 1.0  # The estimate is a sum of `count` iterates, over that count.
         for cell, (of_moments, of_input, feedback) in enumerate(self._effects(matrices, bands, edges, bits, is_nudged)):
             if not feedback < 1:
-                most = np.inf
+                most, squares = np.inf, np.full_like(squares, np.inf)
                 break
             moved, most = of_moments @ moments, max(most, feedback)
             moved += of_input * ((moved[:, -1].sum(0) + noise) / (1 - feedback))
             moments = nudged(moved[:, :-1], rng) if rng else moved[:, :-1]
+            squares = moments[:, 0]
             if after is not None and edges[cell] >= after:
-                risks[cell + 1] = moments[:, -1].sum(0) / float(edges[cell + 1] - after) ** 2
-            else:
-                risks[cell + 1] = moments[:, 0].sum(0)
+                squares, count = moments[:, -1], float(edges[cell + 1] - after)
+            risks[cell + 1] = squares.sum(0) / count**2
         ceiling = cells.DIVERGED * (energy.sum() + noise[-1] + TINY)
         risks[np.logical_or.accumulate(~(abs(risks).sum(1) < ceiling))] = np.inf
-        return risks, most
+        return Followed(risks, squares.T / count**2, most)
+
+    def sees_target(self) -> bool:
+        """Whether w* has an effect of its own, besides that through the error, as it has with weight decay."""
+        return bool(self._in_cells(self.form.cell_edges(float(self.spectrum.eigenvalue(1))))[1][1:].any())
+
+    def _left(self, edges: Sequence[int]) -> Array:
+        """The share of the start's error that the mean of the last estimate has, in each band."""
+        (matrices, start), after = self._in_cells(edges), self.form.averaged_from
+        lam = self.spectrum.all_bands.eigenvalue
+        mean = -start[:, None] * np.ones_like(lam)
+        for change in np.moveaxis(mean_changes(matrices, lengths(edges), lam), 2, 0):
+            mean += np.einsum("ijb,jb->ib", change, mean)
+        return mean[-1] / float(edges[-1] - after) if after is not None and edges[-1] > after else mean[0]
+
+    @np.errstate(all="ignore")
+    def move(self, step: int) -> Move:
+        """It follows every band, on the cells of one level."""
+        edges = range(step + 1) if step <= EXACT_STEPS else _at_level(self.coarsest_edges([step]), _LEVEL_OF_MOVES)
+        bands, left = self.spectrum.all_bands, self._left(edges)
+        bias, variance = self.follow(bands, edges, is_exact=True).last_by_band
+        return Move(left, np.array([bias - left**2 * bands.energy, variance]))
 
     def coarsest_edges(self, steps: Sequence[int]) -> list[int]:
         """Return the edges of the cells of level 0, which include the `steps`."""
@@ -118,8 +155,7 @@ class Pass:
         edges = {*steps, *form.cell_edges(float(self.spectrum.eigenvalue(1))), form.averaged_from or 0}
         edges |= {last * part // _EQUAL_PARTS for part in range(_EQUAL_PARTS + 1)}
         edges |= cells.graded_start(form, self.spectrum, first_logged, _GROWTH)
-        if form.batches.n % form.batches.size:
-            edges.add(form.batches.per_epoch - 1)  # The last batch is smaller.
+        edges |= {*accumulate(run.steps for run in form.batches.runs)}  # The batches of a cell have one size.
         before_logged = [(start, stop) for start, stop in pairwise(sorted(edges)) if stop in steps]
         edges |= {
             stop - (stop - start) // _GROWTH**k for start, stop in before_logged for k in range(1, _SHRINKING + 1)
@@ -129,7 +165,7 @@ class Pass:
     def roughly(self) -> tuple[Array, float]:
         """Return each target's last risk at the coarsest level, for a search, and the most feedback."""
         edges = self.coarsest_edges([self.form.last_step])
-        risks, feedback = self.follow(cells.coarse_bands(self.form, self.spectrum, 0), edges)
+        risks, _, feedback = self.follow(cells.coarse_bands(self.form, self.spectrum, 0), edges)
         return np.maximum(risks[-1], 0), feedback
 
 
@@ -162,7 +198,7 @@ def _rounding(run: Pass, bands: Bands, edges: Sequence[int], risks: Array, steps
     risk, signal = risks.sum(1), run.spectrum.signal
     if not ((edges[-1] > _MANY_STEPS or risk.min() < _SMALL_RISK * signal) and run.may_cancel(edges)):
         return _Rounding(edges[-1], np.zeros(len(steps)))
-    again = run.follow(bands, edges, is_nudged=True)[0].sum(1)
+    again = run.follow(bands, edges, is_nudged=True).risks.sum(1)
     differs = ~np.isclose(again, risk, rtol=_MAX_ROUNDING, atol=LEAST_RELATIVE_RISK * signal)
     with np.errstate(all="ignore"):
         error = np.where(differs, abs(again / risk - 1), 0)
@@ -173,19 +209,17 @@ def _rounding(run: Pass, bands: Bands, edges: Sequence[int], risks: Array, steps
 def _by_levels(run: Pass, steps: Sequence[int]) -> Prediction:
     form, spectrum, coarsest = run.form, run.spectrum, run.coarsest_edges(steps)
     coarsest_bands = cells.coarse_bands(form, spectrum, 0)
-    rough, _ = run.follow(coarsest_bands, coarsest)
+    rough = run.follow(coarsest_bands, coarsest).risks
     rounding = _rounding(run, coarsest_bands, coarsest, rough, steps)
 
     def risks_of(level: int, bands: Bands) -> Array | None:
         if level == 0 and np.array_equal(bands.eigenvalue, coarsest_bands.eigenvalue):
             return _risks_at(steps, coarsest, rough)
-        parts = 2**level
-        starts = {start + (stop - start) * i // parts for start, stop in pairwise(coarsest) for i in range(parts)}
-        edges = sorted({*starts, steps[-1]})
+        edges = _at_level(coarsest, level)
         is_costly = len(edges) * len(bands.eigenvalue) > _MAX_WORK or (rounding.error > MAX_ERROR).all()
         if len(edges) > _MAX_CELLS or level > cells.MAX_LEVEL or (level > 1 and is_costly):
             return None
-        return _risks_at(steps, edges, run.follow(bands, edges)[0])
+        return _risks_at(steps, edges, run.follow(bands, edges).risks)
 
     bands_at, reference = partial(cells.coarse_bands, form, spectrum), cells.reference_bands(form, spectrum)
     try:
@@ -205,7 +239,7 @@ def predict(form: LinearForm, spectrum: Spectrum, kurtosis: float, steps: Sequen
         return Prediction(np.array([spectrum.signal]), np.zeros(1), {})
     if last <= EXACT_STEPS and len(spectrum.all_bands.eigenvalue) <= _EXACT_BANDS:
         edges = range(last + 1)
-        risks, _ = run.follow(spectrum.all_bands, edges)
+        risks = run.follow(spectrum.all_bands, edges).risks
         rounding = _rounding(run, spectrum.all_bands, edges, risks, steps)
         return Prediction.of_targets(_risks_at(steps, edges, risks), rounding.doubts())
     found = _by_levels(run, steps)

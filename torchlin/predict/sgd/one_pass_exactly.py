@@ -27,7 +27,8 @@ _LEAST_STEP_SUM = 1e-200  # The sum of the steps is raised to this, since it may
 
 def is_plain_pass(form: Visits) -> bool:
     """Tell whether this module applies: to one pass of single rows, whose stages can be listed in good time."""
-    is_plain = form.batches.one_pass and form.batches.size == 1 and form.average_after is None and not form.momentum
+    has_single_rows = all(run.size == 1 for run in form.batches.runs)
+    is_plain = form.batches.one_pass and has_single_rows and form.average_after is None and not form.momentum
     has_too_many_stages = isinstance(form.schedule, Stepwise) and form.last_step > MAX_LOOP
     return is_plain and not form.decay_or_ema and not has_too_many_stages
 

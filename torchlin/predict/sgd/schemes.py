@@ -9,8 +9,8 @@ import numpy as np
 from torchlin.forms.linear import LinearForm
 from torchlin.forms.schedules import Stepwise
 from torchlin.forms.visits import Visits
-from torchlin.predict.expectation import Prediction
-from torchlin.predict.scheme import Coefficients, LargeStep, Scheme, Target
+from torchlin.predict.expectation import Move, Prediction
+from torchlin.predict.scheme import Coefficients, LargeStep, LinearScheme, Target
 from torchlin.predict.sgd import cells, one_pass_by_cells, one_pass_exactly, several_epochs, stability
 from torchlin.problems import Table
 from torchlin.problems.spectrum import Array, Bands
@@ -35,7 +35,7 @@ class _EachBand(Table):
         return Bands(lam, m, np.eye(len(energy)))
 
 
-class OfLinearPass(Scheme[L]):
+class OfLinearPass(LinearScheme[L]):
     """One pass of any linear update."""
 
     is_costly = True
@@ -57,12 +57,18 @@ class OfLinearPass(Scheme[L]):
     def predict(self, target: Target, steps: Sequence[int]) -> Prediction:
         return one_pass_by_cells.predict(self.form, target.spectrum, KURTOSIS[target.design], steps)
 
-    def _roughly(self, target: Target) -> tuple[Array, float]:
-        return one_pass_by_cells.Pass(self.form, target.spectrum, KURTOSIS[target.design]).roughly()
+    def _pass(self, target: Target) -> one_pass_by_cells.Pass:
+        return one_pass_by_cells.Pass(self.form, target.spectrum, KURTOSIS[target.design])
+
+    def has_moves(self, target: Target) -> bool:
+        return self.form.batches.one_pass and not self._pass(target).sees_target()
+
+    def move(self, target: Target, step: int) -> Move:
+        return self._pass(target).move(step)
 
     def _row(self, target: Target) -> Array | float:
         """The last risk for each of the spectrum's targets, and for the noise."""
-        return self._roughly(target)[0]
+        return self._pass(target).roughly()[0]
 
     @classmethod
     def coefficients(cls, forms: Sequence[L], target: Target) -> Coefficients:
@@ -77,7 +83,7 @@ class OfLinearPass(Scheme[L]):
     def large_step(self, target: Target) -> LargeStep | None:
         """A step is large if its noise feeds back more than that of SGD at the paper's limit can."""
         with suppress(SettingError):
-            risks, feedback = self._roughly(target)
+            risks, feedback = self._pass(target).roughly()
             is_erratic = not risks.sum() < _BLOWN_UP * (target.spectrum.signal + target.spectrum.noise_var)
             if is_erratic or feedback > _LARGE_FEEDBACK:
                 return LargeStep(self.form.lr, is_erratic, is_erratic)

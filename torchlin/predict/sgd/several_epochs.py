@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from torchlin.forms.batches import ORDERS, fixed, replacement
+from torchlin.forms.batches import ORDERS, Batches, fixed, replacement
 from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
 from torchlin.messages.caveats import Caveat, Kind
@@ -57,6 +57,8 @@ def obstacle(form: Visits) -> str | None:
     """Say why this run can't be predicted, or return None if it can."""
     if form.batches.order not in ORDERS.values():
         return "an order of your own can't be predicted"
+    if form.batches.runs != Batches(form.batches.n, form.batches.size, epochs=1).runs:
+        return "batches of several sizes can be predicted for one pass only"
     if form.momentum:
         return "momentum can be predicted for one pass only"
     if form.decay_or_ema:

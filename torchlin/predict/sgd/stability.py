@@ -9,9 +9,14 @@ _MUCH = 0.1  # The variance of a step's effect, from which a few trials no longe
 _AT_LIMIT = 1 + 1e-12  # A step exactly at the limit must not pass it by rounding.
 
 
+def _least_batch(form: Visits) -> int:
+    """The smallest batches have the most noise. A single one, such as the last of an epoch, can't build it up."""
+    return min((run.size for run in form.batches.runs if run.steps > 1), default=form.batches.size)
+
+
 def is_past_limit(form: Visits, spectrum: Spectrum, lr: float) -> bool:
     """Whether the step is above the paper's 0.25/trace, scaled for the batch size and the momentum."""
-    return 4 * lr * spectrum.trace > _AT_LIMIT * form.batches.size * (1 - form.momentum)
+    return 4 * lr * spectrum.trace > _AT_LIMIT * _least_batch(form) * (1 - form.momentum)
 
 
 def is_stable(form: Visits, h: Array, multiplicity: Array, kurtosis: float) -> bool:
@@ -29,7 +34,7 @@ def is_stable(form: Visits, h: Array, multiplicity: Array, kurtosis: float) -> b
     damping = (1 + phi_2) * (1 + phi_1 - phi_2)
     if (1 + phi_1 - phi_2).min() <= 0:  # Even the mean diverges.
         return False
-    a = h * ((1 - phi_2) * (theta_0**2 + theta_1**2) + 2 * phi_1 * theta_0 * theta_1) / (damping * form.batches.size)
+    a = h * ((1 - phi_2) * (theta_0**2 + theta_1**2) + 2 * phi_1 * theta_0 * theta_1) / (damping * _least_batch(form))
     margin = 1 - (kurtosis - 2) * a
     return bool(margin.min() > 0 and (multiplicity * a / margin).sum() < 1)
 
@@ -37,7 +42,7 @@ def is_stable(form: Visits, h: Array, multiplicity: Array, kurtosis: float) -> b
 def step_variance(form: Visits, spectrum: Spectrum, lr: float) -> float:
     """How much a step's effect varies between batches: Σ h²/B, where momentum lengthens h by 1/(1 − momentum)."""
     lam, m, _ = spectrum.all_bands
-    return float(m @ (lr * lam / (1 - form.momentum)) ** 2 / form.batches.size)
+    return float(m @ (lr * lam / (1 - form.momentum)) ** 2 / _least_batch(form))
 
 
 def varies_by_sample(form: Visits, spectrum: Spectrum, lr: float) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.wording import brief, number
-from torchlin.predict.schemes import scheme_of
+from torchlin.predict.schemes import linear_scheme_of
 from torchlin.report.content import Report, Trace
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError, choice, real, whole
@@ -47,7 +47,7 @@ R = TypeVar("R")
 def _spectra(question: Question, spec: Spec, jobs: Sequence[Job]) -> int:
     if spec.method == "exact":
         return _SPECTRA_SAMPLED
-    schemes = [scheme_of(job.spec.loss, job.plan.form) for job in jobs if job.plan.form]
+    schemes = [linear_scheme_of(job.spec.loss, job.plan.form) for job in jobs if job.plan.form]
     has_many_lines = any(len(scan.space.axes(spec)) > 1 for scan in question.scans)
     if has_many_lines or any(scheme.is_by_cells for scheme in schemes):
         return _SPECTRA_BY_CELLS
