@@ -7,7 +7,7 @@ defaults:
   - override hydra/help: torchlin
   - override hydra/job_logging: none
 
-# The other top-level keys, such as n, trials and data.mode, are declared in torchlin/keys.py. --help lists them.
+# The other top-level keys, such as n, trials and data.mode, are declared in torchlin/settings/keys.py. --help lists them.
 out: outputs/${what_runs:}_${now:%Y-%m-%d_%H-%M-%S_%f}
 resume: false # continue what is in `out`
 

@@ -28,8 +28,7 @@ class Given:
 
 
 class Strange(Form):
-    def signature(self, regularisation):
-        return {}
+    pass
 
 
 class Halved(Descent):

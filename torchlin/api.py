@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from torchlin import start
 from torchlin.algorithms.plan import Algorithm
 from torchlin.messages.wording import keys_text
 from torchlin.problems.spectrum import Problem
@@ -15,7 +16,6 @@ from torchlin.settings import keys as top_level
 from torchlin.settings.checks import SettingError, known_keys
 from torchlin.settings.objects import build_group, name_of, preset
 from torchlin.settings.plain_data import describe, flat
-from torchlin.start.from_config import algorithm_keys, start
 
 Algorithms = Sequence[Algorithm | str] | Mapping[str, Algorithm | str]
 _CLASSIC = ("gd", "ridge", "sgd")
@@ -28,18 +28,20 @@ def _named(group: str, given: Any) -> Any:
     return build_group(group, preset(group, given)) if isinstance(given, str) else given
 
 
-def _start(groups: Mapping[str, Any], given: dict[str, Any], stacklevel: int) -> Result | Study:
-    """Start with the config that the command line would have made, and issue the result's warnings."""
+def _config(groups: Mapping[str, Any], given: dict[str, Any]) -> tuple[dict[str, Any], Path | None]:
+    """The config that the command line would have made, and the folder, which is taken out of `given`."""
     out, defaults = given.pop("out", None), top_level.defaults()
     config = {**groups, **defaults, "out": out, "resume": False}
     for key, value in given.items():
         if isinstance(defaults[key], dict) and isinstance(value or {}, Mapping):
             value = {**defaults[key], **(value or {})}
         config[key] = value
-    result, _ = start(config, given, None if out is None else Path(out).expanduser())
+    return config, None if out is None else Path(out).expanduser()
+
+
+def _warn_of(result: Result | Study, stacklevel: int) -> None:
     for warning in result.summary["warnings"]:
         warnings.warn(warning, stacklevel=stacklevel + 1)
-    return result
 
 
 def run(algo: Algorithm | str = "gd", problem: Problem | str = "spike", **keys: Any) -> Result:
@@ -51,7 +53,9 @@ def run(algo: Algorithm | str = "gd", problem: Problem | str = "spike", **keys: 
     """
     known_keys("", keys, [*top_level.names(), "out"])
     groups = {"algo": _named("algo", algo), "study": None, "problem": _named("problem", problem)}
-    return cast(Result, _start(groups, keys, stacklevel=2))
+    result = start.run(*_config(groups, keys))
+    _warn_of(result, stacklevel=2)
+    return result
 
 
 def _by_label(key: str, given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -95,7 +99,7 @@ def _study(name: str, problem: Problem | str, keys: dict[str, Any]) -> Study:
     known_keys("", keys, dict.fromkeys([*own_names, *top_level.names(), "out"]))
     own = {key: keys.pop(key) for key in own_names if key in keys}
     algos: dict[str, Algorithm] = {}
-    for key in algorithm_keys(node | own):
+    for key in start.algorithm_keys(node | own):
         labelled = _labelled(own[key])
         if clash := [label for label in labelled if algos.get(label, labelled[label]) != labelled[label]]:
             raise SettingError(
@@ -107,7 +111,10 @@ def _study(name: str, problem: Problem | str, keys: dict[str, Any]) -> Study:
     for key in (key for key in ("n", "compute") if isinstance(own.get(key), np.ndarray)):  # Such as a logspace.
         own[key] = np.rint(own[key])
     groups = {"algo": preset("algo", "gd"), "study": node | _as_lists(own), "algos": algos}
-    return cast(Study, _start(groups | {"problem": _named("problem", problem)}, keys, stacklevel=3))
+    config, out = _config(groups | {"problem": _named("problem", problem)}, keys)
+    result, _ = start.study(config, keys, out)
+    _warn_of(result, stacklevel=3)
+    return result
 
 
 def compare(algos: Algorithms = _CLASSIC, problem: Problem | str = "spike", **keys: Any) -> Study:

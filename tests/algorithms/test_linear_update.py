@@ -116,7 +116,7 @@ def test_from_the_command_line_and_after_an_edit(cli):
         TailSGD(lr="0.125/trace", average_last=0, batch_size=2000), "power_law", n=1e6, method="predict"
     )
     assert found.summary["risk"]["final"] == approx(wanted.summary["risk"]["final"], rel=1e-3)
-    assert "update" in found.summary["own_code"]["the run"]["the algorithm"]
+    assert list(found.summary["source_files"]) == ["my_update"]
     assert "missing 1 required positional argument: 'k'" in cli(keys).err
     assert "algo.update" in cli("algo=linear_update").err
 

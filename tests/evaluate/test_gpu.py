@@ -25,7 +25,7 @@ from torchlin.algorithms import (
 )
 from torchlin.data import Sample
 from torchlin.problems import Data, Exponential, PowerLaw
-from torchlin.storage.run_checkpoint import RunCheckpoint
+from torchlin.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -127,16 +127,16 @@ def test_a_study(gpu):
 )
 def test_a_run_exports_and_resumes(gpu, cli, monkeypatch, keys):
     keys += " problem=power_law n=12 trials=2 export=true"
-    wanted, save = cli(keys), RunCheckpoint.save
+    wanted, save = cli(keys), RunFolder.save_checkpoint
 
-    def then_stop(self):
-        save(self)
-        if self.tally.state:
+    def then_stop(self, tally):
+        save(self, tally)
+        if tally.state:
             raise KeyboardInterrupt
 
     with gpu():
         with monkeypatch.context() as patch:
-            patch.setattr(RunCheckpoint, "save", then_stop)
+            patch.setattr(RunFolder, "save_checkpoint", then_stop)
             assert cli(keys, "device=cuda out=run").code == 130
         resumed = cli("resume=true out=run")
     assert resumed.result.summary["risk"]["final"] == pytest.approx(wanted.result.summary["risk"]["final"], rel=1e-7)

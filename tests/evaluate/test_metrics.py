@@ -56,7 +56,7 @@ def test_it_is_printed_logged_and_drawn(cli):
     logged = EventAccumulator(str(outcome.folder / "tb/algo=gd")).Reload().Scalars("metrics/error")
     assert [event.value for event in logged] == approx(values.tolist())
     assert (outcome.folder / "metrics.png").read_bytes().startswith(b"\x89PNG")
-    assert "metric error" in outcome.result.summary["own_code"]["the run"]["the algorithm"]
+    assert list(outcome.result.summary["source_files"]) == ["my_metric"]
     assert "would ignore the key metrics" in cli("study=compare +metrics.error=my_metric.error").err
 
 

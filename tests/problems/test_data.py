@@ -99,7 +99,7 @@ CLEAN = "a,b,target\n1.5,2,3\n-1,0.25,4\n2,7,-6\n0,1,1\n"
 def test_resuming_refuses_rows_in_another_order(cli, monkeypatch):
     Path("d.csv").write_text(CLEAN)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("torchlin.storage.run_folder.Recorder.finish", lambda *_: 1 / 0)
+        patch.setattr("torchlin.storage.run_folder.RunFolder.finish", lambda *_: 1 / 0)
         cli("problem=data problem.path=d.csv n=4 out=run")
     Path("d.csv").write_text(CLEAN.replace("2,7,-6\n", "") + "2,7,-6\n")
     assert "has changed" in cli("resume=true out=run").err

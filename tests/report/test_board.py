@@ -13,7 +13,7 @@ from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchlin
-import torchlin.start.study
+import torchlin.studies.workers
 from torchlin.report.content import Section
 from torchlin.report.page import page
 
@@ -77,8 +77,8 @@ def test_users_text_stays_text_in_html():
 
 
 def test_steps_ascend_whichever_unit_of_a_study_ends_first(cli, monkeypatch):
-    perform = torchlin.start.study._perform
-    monkeypatch.setattr("torchlin.start.study._perform", lambda *arguments: list(perform(*arguments))[::-1])
+    perform = torchlin.studies.workers._wave
+    monkeypatch.setattr("torchlin.studies.workers._wave", lambda *arguments: list(perform(*arguments))[::-1])
     folder = cli("study=rates method=predict study.algos=[ridge] study.n=[1e3,1e4,1e5]").folder
     events = EventAccumulator(str(folder / "tb/ridge"), purge_orphaned_data=False).Reload()
     assert [event.step for event in events.Scalars("tuned_risk_by_n")] == [1000, 10_000, 100_000]

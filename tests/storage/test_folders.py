@@ -15,7 +15,7 @@ from torchlin import SettingError
 from torchlin.algorithms import GD
 from torchlin.bounds.measured import MEASURED
 from torchlin.problems import PowerLaw, Spike
-from torchlin.storage.folder import Folder, new_summary
+from torchlin.storage.folder import Folder, current_status, new_summary
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format_1"
 
@@ -125,7 +125,7 @@ def test_a_full_disk_is_never_finished(cli, monkeypatch, writes):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        patch.setattr("torchlin.storage.run_checkpoint.PAUSE", 1e9)
+        patch.setattr("torchlin.storage.run_folder.PAUSE", 1e9)
         outcome = cli("n=4")
     assert outcome.code == 1 and "No space left" in outcome.err
     if writes:
@@ -152,13 +152,14 @@ def test_text_that_starts_like_a_formula_stays_text(cli):
     assert results["problem.path"][0] == "=1+1.csv" and results["overrides"][0].startswith("++seed=0")
 
 
-def test_the_lock_is_written_through_its_own_descriptor(tmp_path, monkeypatch):
-    """On SMB, any other descriptor is refused while the lock is held."""
-    (tmp_path / ".lock").write_text("a longer, earlier owner")
-    opened, original = [], Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *a, **k: opened.append(path.name) or original(path, *a, **k))
-    Folder(tmp_path, new_summary("run", {})).close()
-    assert opened.count(".lock") == 1 and (tmp_path / ".lock").read_text() == str(os.getpid())
+def test_the_lock_of_the_first_release_is_respected(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    with (tmp_path / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert current_status(tmp_path, {"status": "running"}) == "running"
+        with pytest.raises(SettingError, match="in use by another process"):
+            Folder(tmp_path, new_summary("run", {}), resume=True)
+    assert current_status(tmp_path, {"status": "running"}) == "interrupted"
 
 
 def test_collect_gives_an_algorithm_one_name(cli):

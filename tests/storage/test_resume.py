@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchlin
 from torchlin.sampling import methods
-from torchlin.storage.run_checkpoint import RunCheckpoint
-from torchlin.storage.study_folder import StudyRecorder
+from torchlin.storage.run_folder import RunFolder
+from torchlin.storage.study_folder import StudyFolder
 from torchlin.studies import algorithm_study as studies
 
 FORGETFUL = """
@@ -40,15 +40,15 @@ def interrupt(monkeypatch):
     """Raise Ctrl-C just after the given number of checkpoints."""
 
     def after(saves):
-        calls, save = iter(range(saves - 1, -100_000, -1)), RunCheckpoint.save
+        calls, save = iter(range(saves - 1, -100_000, -1)), RunFolder.save_checkpoint
 
         def saving(self, *arguments):
-            self.due = 0
+            self.next_save = 0
             save(self, *arguments)
             if next(calls) == 0:
                 raise KeyboardInterrupt
 
-        monkeypatch.setattr(RunCheckpoint, "save", saving)
+        monkeypatch.setattr(RunFolder, "save_checkpoint", saving)
 
     return after
 
@@ -114,7 +114,7 @@ def test_a_changed_table_is_not_resumed(cli, interrupt):
     interrupt(2)
     cli("problem=file problem.path=table.csv n=100 out=run")
     Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
-    assert "problem has changed" in cli("resume=true out=run").err
+    assert "csv has changed" in cli("resume=true out=run").err
     assert len(torchlin.load("run").curves) > 1
 
 
@@ -200,11 +200,11 @@ def test_real_signals(cli, tmp_path, number, status):
 def test_a_study_of_a_changed_table_is_not_resumed(cli, monkeypatch):
     Path("table.csv").write_text("eigenvalue,weight\n1,1\n")
     monkeypatch.setattr(
-        "torchlin.storage.study_folder.StudyRecorder.finish", lambda *_: signal.raise_signal(signal.SIGINT)
+        "torchlin.storage.study_folder.StudyFolder.finish", lambda *_: signal.raise_signal(signal.SIGINT)
     )
     assert cli("study=compare study.algos=[ols] problem=file problem.path=table.csv n=4 out=study").code == 130
     Path("table.csv").write_text("eigenvalue,weight\n1,2\n")
-    assert "problem has changed" in cli("resume=true out=study").err
+    assert "csv has changed" in cli("resume=true out=study").err
 
 
 def test_a_sweep_of_a_changed_config_is_not_resumed(cli, interrupt):
@@ -222,15 +222,18 @@ def test_a_sweep_of_a_changed_table_is_not_resumed(cli, interrupt):
     assert cli("-m problem=file problem.path=t.csv n=8 algo.steps=5 seed=0,1,2 out=sweep").code == 130
     assert not Path("sweep/1/checkpoint.pt").exists()
     Path("t.csv").write_text("eigenvalue,weight\n1,2\n")
-    assert "problem has changed" in cli("resume=true out=sweep").err
+    assert "csv has changed" in cli("resume=true out=sweep").err
     Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
     assert cli("resume=true out=sweep").result.results["status"].tolist() == ["finished"] * 3
 
 
 def test_a_table_that_changes_during_a_sweep_is_reported(cli, monkeypatch):
     Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
-    monkeypatch.setattr(RunCheckpoint, "save", lambda *_: Path("t.csv").write_text("eigenvalue,weight\n1,2\n"))
-    assert "jobs 0 and 1 have the same keys" in cli("-m problem=file problem.path=t.csv n=8 seed=0,1").err
+    monkeypatch.setattr(RunFolder, "save_checkpoint", lambda *_: Path("t.csv").write_text("eigenvalue,weight\n1,2\n"))
+    assert (
+        "t.csv changed while the sweep ran, so jobs 0 and 1"
+        in cli("-m problem=file problem.path=t.csv n=8 seed=0,1").err
+    )
 
 
 def test_a_checkpoint_with_a_zeroed_block_is_refused(cli, interrupt):
@@ -245,7 +248,7 @@ def test_a_checkpoint_with_a_zeroed_block_is_refused(cli, interrupt):
 
 
 def test_a_study_checkpoint_with_a_changed_digit_is_refused(cli, monkeypatch):
-    monkeypatch.setattr(StudyRecorder, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(StudyFolder, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
     path = cli("study=compare study.algos=[ols] n=4 out=study").folder / "checkpoint.json"
     path.write_text(path.read_text().replace('"risk": 0.', '"risk": 9.'))
     assert "is damaged" in cli("resume=true out=study").err

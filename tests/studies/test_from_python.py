@@ -63,7 +63,7 @@ def test_released_folders_have_a_best_table_and_figures():
 def test_a_study_from_python_resumes_from_the_command_line(cli, monkeypatch):
     study = lambda **keys: torchlin.compare({"a": GD(lr=0.1), "b": "ridge"}, "power_law", n=16, trials=2, **keys)  # noqa: E731
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("torchlin.storage.study_folder.StudyRecorder.add", lambda *_: 1 / 0)
+        patch.setattr("torchlin.storage.study_folder.StudyFolder.add", lambda *_: 1 / 0)
         study(out="study")
     pd.testing.assert_frame_equal(cli("resume=true out=study").result.best, study().best)
 

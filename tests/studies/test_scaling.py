@@ -10,7 +10,7 @@ import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import MultiEpochSGD, TailSGD
 from torchlin.problems import Exponential, Isotropic, PowerLaw
-from torchlin.storage.study_folder import StudyRecorder
+from torchlin.storage.study_folder import StudyFolder
 from torchlin.studies.scaling import line_search
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -97,14 +97,14 @@ def test_an_optimizer_pays_for_its_epochs():
 @pytest.mark.drawn
 def test_it_resumes_and_draws(cli, monkeypatch):
     keys = "study=scaling problem=power_law method=predict study.compute=[1e4,1e5] +study.set.sgd.lr=0.1"
-    add = StudyRecorder.add
+    add = StudyFolder.add
 
     def interrupted(self, name, rows):
         add(self, name, rows)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(StudyRecorder, "add", interrupted)
+        patch.setattr(StudyFolder, "add", interrupted)
         assert cli(keys, "out=broken").code == 130
     resumed = cli("resume=true out=broken")
     unbroken = torchlin.scaling(compute=np.logspace(4, 5, 2), method="predict", set={"sgd": {"lr": 0.1}})

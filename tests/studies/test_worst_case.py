@@ -115,7 +115,7 @@ def test_it_is_seeded_and_resumes(cli, short, monkeypatch):
     keys = "study=worst_case study.algos=[gradient_flow] study.against=ridge study.n=[100,1e5] study.bands=1"
     unbroken = cli(keys).result
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("torchlin.storage.study_folder.StudyRecorder.finish", lambda *_: 1 / 0)
+        patch.setattr("torchlin.storage.study_folder.StudyFolder.finish", lambda *_: 1 / 0)
         cli(keys, "out=broken")
     monkeypatch.setattr("torchlin.studies.worst_case.sizes.Search", None)
     assert cli("resume=true out=broken").result.summary["worst_case"] == unbroken.summary["worst_case"]

@@ -1,19 +1,20 @@
 """The entry point. It imports torch only once the command line has been understood."""
 
 import gc
+import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra._internal.utils import get_args_parser  # Hydra has no public way to tell its flags from overrides.
-from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -31,17 +32,7 @@ class _PastHydra(BaseException):
     """Carries a job's error past Hydra, which would add a line of its own to it."""
 
 
-class _Presets(SearchPathPlugin):
-    """Hydra puts --config-dir before the provider "schema", so under that name these yield to a user's files.
-
-    `hydra.searchpath` in config.yaml would keep a user's own config from including it.
-    """
-
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        search_path.append("schema", "pkg://torchlin.presets")
-
-
-Plugins.instance().register(_Presets)
+Plugins.instance().register(resume.SavedFilesFirst)
 ConfigStore.instance().store(name="torchlin_keys", node=keys.defaults())  # config.yaml includes it.
 
 
@@ -61,7 +52,7 @@ def _settings(config: DictConfig) -> dict[str, Any]:
 def _compose_algorithms(settings: dict[str, Any]) -> None:
     """Put the config of each algorithm that the study names under `algos`."""
     _prepare_imports(settings)
-    from torchlin.start.from_config import algorithm_keys
+    from torchlin.start import algorithm_keys
 
     study = settings["study"]
     for key in algorithm_keys(study):
@@ -88,10 +79,27 @@ def _prepare_imports(settings: dict[str, Any]) -> None:
 
 
 def execute(settings: dict[str, Any], resuming: bool) -> None:
+    """Carry out a run or a study, and print its result."""
     _prepare_imports(settings)
-    from torchlin.cli import job
+    from torchlin import start
+    from torchlin.cli import printing
 
-    job.execute(settings, resuming)
+    out = Path(str(settings["out"])).expanduser()
+    if settings["study"]:
+        with printing.while_working(out):
+            study, report = start.study(settings, mistakes.given_keys(settings), out, resuming)
+        printing.show_study(study, report, out)
+    else:
+        with printing.while_working(out):
+            result = start.run(settings, out, resuming)
+        printing.show_run(result, out)
+
+
+def _print_utf_8() -> None:
+    """Windows writes to a file or a pipe in an encoding that lacks the formulas' letters."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
@@ -105,13 +113,15 @@ def _job(config: DictConfig) -> float | None:
         return None
     # The sweep has claimed this folder, so whatever is in it is this job's own earlier attempt.
     folder = Path(HydraConfig.get().runtime.output_dir)
-    resume.require_same_job(folder, _command()["overrides"])
+    whole = read_summary(folder.parent)
+    _print_utf_8()  # This may be a worker's process.
+    resume.require_same_job(folder, _command()["overrides"], whole)
     with interruptible(), sweep.contained(folder, _command()):
         if saved := resume.replayable(folder):
             resume.replay(saved, folder, execute)
         else:
             settings: dict[str, Any] = _settings(config) | {"out": str(folder)}
-            command, whole = settings["command"], read_summary(folder.parent)
+            command = settings["command"]
             command["swept"] = naming.swept_words(command["overrides"], whole["arguments"])
             if older_formats.sweeps_with_base_e(whole):
                 resume.add_users_folders(settings)
@@ -129,25 +139,22 @@ def _parse(words: list[str]) -> Namespace:
     return arguments
 
 
-def _dispatch() -> int:
-    arguments = _parse(sys.argv[1:])
-    if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):
-        saved, folder, launcher = request
-        if saved["kind"] != "sweep" or older_formats.version_of(saved) != __version__:  # Then it is complete.
-            resume.replay(saved, folder, execute)
-            return 0
-        replaced = ("hydra/launcher", "hydra.launcher") if any("hydra/launcher" in w for w in launcher) else ()
-        kept = [word for word in saved["arguments"] if not mistakes.key_of(word).startswith(replaced)]
-        arguments = _parse([*kept, *launcher, f"out={folder}", "resume=true"])
-    if arguments.config_dir:
-        mistakes.check_config_dir(Path(arguments.config_dir))
+@contextmanager
+def _errors_explained() -> Iterator[None]:
+    """End an interruption or a user's mistake with one line and an exit code. A bug keeps its traceback."""
     try:
-        with sweep.concluded() as outcome:
-            _job()
-        return outcome.code
-    except _PastHydra as carrier:
-        error = carrier.args[0]
-    raise error
+        yield
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *getattr(interruption, "__notes__", ())[-1:], file=sys.stderr)
+        sys.exit(143 if isinstance(interruption, Terminated) else 130)
+    except (Exception, _PastHydra) as caught:
+        error = caught.args[0] if isinstance(caught, _PastHydra) else caught
+        if not (message := mistakes.explain(error)):
+            raise error from error.__cause__
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(1)
+    finally:
+        gc.freeze()  # Nothing is left to close, and collecting torch's modules takes a second.
 
 
 def main() -> None:
@@ -156,16 +163,19 @@ def main() -> None:
     OmegaConf.register_new_resolver("what_runs", naming.WhatRuns(), replace=True)
     if sys.version_info >= (3, 14):  # Its argparse checks help texts, and one of Hydra 1.3's is no string.
         ArgumentParser._check_help = lambda self, action: None
-    try:
-        with interruptible(before=sweep.stop_workers):
-            code = _dispatch()
-    except KeyboardInterrupt as interruption:
-        print("Interrupted.", *getattr(interruption, "__notes__", ())[-1:], file=sys.stderr)
-        code = 143 if isinstance(interruption, Terminated) else 130
-    except Exception as error:
-        if not (message := mistakes.explain(error)):
-            raise
-        print(f"error: {message}", file=sys.stderr)
-        code = 1
-    gc.freeze()  # Nothing is left to close, and collecting torch's modules takes a second.
-    sys.exit(code)
+    _print_utf_8()
+    with _errors_explained(), interruptible(before=sweep.stop_workers):
+        arguments, saved_files = _parse(sys.argv[1:]), list[Path]()
+        if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):
+            saved, folder, launcher = request
+            if saved["kind"] != "sweep" or older_formats.version_of(saved) != __version__:  # Then it is complete.
+                resume.replay(saved, folder, execute)
+                sys.exit(0)
+            arguments = _parse(resume.command_of_sweep(saved, folder, launcher))
+            saved_files = list(map(Path, saved["sources"]))
+        resume.SavedFilesFirst.files = saved_files
+        if arguments.config_dir:
+            mistakes.check_config_dir(Path(arguments.config_dir), saved_files)
+        with sweep.concluded() as outcome:
+            _job()
+        sys.exit(outcome.code)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,13 +84,13 @@ def given_keys(settings: Mapping[str, Any]) -> list[str]:
     return [key for key in keys if key.partition(".")[0] in groups]
 
 
-def check_config_dir(folder: Path) -> None:
-    """Refuse a user's --config-dir if Hydra would ignore or misread a file in it."""
+def check_config_dir(folder: Path, saved_files: Sequence[Path]) -> None:
+    """Refuse a user's --config-dir if Hydra would ignore or misread a file. A resumed sweep keeps its own files."""
     if not folder.is_dir():
         raise SettingError(f"--config-dir {folder} is not a folder. Give the one that holds algo/ or problem/.")
     if folder.resolve() != CONF.resolve():
         for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")):
-            if (CONF / path.relative_to(folder)).exists():
+            if (CONF / path.relative_to(folder)).exists() and path.resolve() not in map(Path.resolve, saved_files):
                 raise SettingError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
     for path in named_files(folder):
         try:

@@ -20,7 +20,8 @@ from omegaconf import DictConfig, OmegaConf
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import add_users_folders, hint
 from torchlin.settings.checks import SettingError
-from torchlin.storage.folder import COMPLETE, Folder, current_status, new_summary, owner, read_summary
+from torchlin.storage import unchanged
+from torchlin.storage.folder import COMPLETE, LOCK, Folder, current_status, has_checkpoint, new_summary, read_summary
 
 _WAIT_FOR_WORKERS = 20  # Seconds. Writing a run's files takes a few.
 _claimed: list[Folder] = []  # Hydra builds the callback, so this is how its folder reaches us.
@@ -50,33 +51,35 @@ def _summaries(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
                 yield job.parent, summary
 
 
-def _require_same_problems_and_code(path: Path) -> None:
+def _require_unchanged(path: Path) -> None:
     """A table or the user's code may have been edited, and the jobs still to run would not know."""
-    from torchlin.start.from_config import fingerprint_of, own_code_of
-    from torchlin.storage.unchanged import require_same_code, require_same_problem
+    from torchlin.start import spec_of
 
     checked = set()
     for job, summary in _summaries(path):
-        config = summary["config"]
-        add_users_folders(config)
-        if (problem := json.dumps([config["problem"], config["n"]])) not in checked:
-            checked.add(problem)
-            require_same_problem(job, summary["fingerprint"], fingerprint_of(config))
-        has_results = summary["status"] in COMPLETE and summary.get("own_code")
-        if has_results and (code := json.dumps(summary["own_code"])) not in checked:
-            checked.add(code)
-            require_same_code(job, summary, own_code_of(config))
+        if summary["status"] in COMPLETE or has_checkpoint(job):
+            config = summary["config"]
+            inputs = json.dumps([config["problem"], config["n"], summary["fingerprint"], summary.get("source_files")])
+            if inputs not in checked:
+                checked.add(inputs)
+                add_users_folders(config)
+                unchanged.require_same_files(job, summary)
+                unchanged.require_same_problem(job, summary, spec_of(config).full_spectrum.fingerprint())
 
 
 def _edited_meanwhile(path: Path) -> list[str]:
-    """Warnings about jobs that have the same keys for their problem, and different fingerprints of it."""
-    versions: dict[str, dict[str, str]] = {}
+    """Warnings about jobs that have found different contents in one file, or under the same keys of a problem."""
+    files: dict[str, dict[str, str]] = {}  # The first job with each checksum, by file.
+    problems: dict[str, dict[str, str]] = {}  # The first job with each fingerprint, by the problem's keys.
     for job, summary in _summaries(path):
-        problem = json.dumps([summary["config"]["problem"], summary["config"]["n"]])
-        versions.setdefault(problem, {}).setdefault(" ".join(f"{x:.9g}" for x in summary["fingerprint"]), job.name)
-    jobs = [" and ".join(each.values()) for each in versions.values() if len(each) > 1]
+        for name, checksum in summary.get("source_files", {}).items():
+            files.setdefault(name, {}).setdefault(checksum, job.name)
+        problem = json.dumps([summary["config"]["problem"], summary["config"]["n"], summary["config"].get("features")])
+        problems.setdefault(problem, {}).setdefault(" ".join(f"{x:.9g}" for x in summary["fingerprint"]), job.name)
     return [
-        f"The problem changed while the sweep ran: jobs {each} have the same keys for it, and differ." for each in jobs
+        f"{name} changed while the sweep ran, so jobs {' and '.join(jobs.values())} did not use the same one."
+        for name, jobs in (*files.items(), *(("The problem", jobs) for jobs in problems.values()))
+        if len(jobs) > 1
     ]
 
 
@@ -87,7 +90,7 @@ def _claim(config: DictConfig) -> Folder:
         now, then = ({**each["config"], "command": None, **each["sources"]} for each in (summary, saved))
         if changed := [key for key in then if now.get(key) != then[key]]:
             raise SettingError(f"{changed[0]} has changed since the sweep was started. Restore it, or start again.")
-        _require_same_problems_and_code(path)
+        _require_unchanged(path)
     elif used := [job.name for job in path.glob("[0-9]*") if job.name.isdigit()]:
         raise SettingError(f"out={path} already holds {min(used)}/. Choose another folder, or use resume=true.")
     folder = Folder(path, summary, resuming)
@@ -108,20 +111,24 @@ class Claim(Callback):
             sys.exit(f"error: {explain(error) or unwritable or traceback.format_exc()}")
 
 
-def _running() -> list[Path]:
-    jobs = (path.parent for folder in _claimed for path in folder.path.glob("*/summary.json"))
-    return [job for job in jobs if current_status(job, read_summary(job)) == "running"]
+def _busy_workers() -> set[int]:
+    """The child processes that are running a job."""
+    workers = {worker.pid for worker in multiprocessing.active_children()}
+    jobs = (job for folder in _claimed for job in _summaries(folder.path)) if workers else ()
+    return {
+        summary["process"]
+        for path, summary in jobs
+        if summary.get("process") in workers and current_status(path, summary) == "running"
+    }
 
 
 def stop_workers() -> None:
     """Let the jobs in joblib's workers write their curves, before joblib kills them."""
-    workers = {str(worker.pid) for worker in multiprocessing.active_children()}
-    with suppress(OSError, SettingError):
-        jobs = {job for job in _running() if owner(job) in workers}
-        for job in jobs:
-            os.kill(int(owner(job)), signal.SIGTERM)
+    with suppress(OSError):
+        for worker in (stopped := _busy_workers()):
+            os.kill(worker, signal.SIGTERM)
         deadline = time.monotonic() + _WAIT_FOR_WORKERS
-        while jobs & set(_running()) and time.monotonic() < deadline:
+        while stopped & _busy_workers() and time.monotonic() < deadline:
             time.sleep(0.1)
 
 
@@ -181,7 +188,8 @@ def _conclude(folder: Folder, status: str) -> int:
 
     runs = find_runs(folder.path)
     if runs.empty and status == "failed":  # It didn't compose. Leave the folder free for the next try.
-        for name in ("summary.json", "multirun.yaml", ".lock"):
+        folder.close()  # Windows deletes no open file.
+        for name in ("summary.json", "multirun.yaml", LOCK):
             (folder.path / name).unlink(missing_ok=True)
         with suppress(OSError):
             folder.path.rmdir()

@@ -6,8 +6,7 @@ import numpy as np
 
 from torchlin.evaluate.curve import Curve, standard_error
 from torchlin.evaluate.job import Job
-from torchlin.sampling.tally import Tally
-from torchlin.sampling.train.metrics import column_of
+from torchlin.sampling.tally import Tally, column_of
 
 
 def _curve(

@@ -34,12 +34,6 @@ def undefined_gain(mu: float) -> SettingError:
 class Filter(Form):
     is_fit = True
 
-    def signature(self, regularisation: float) -> dict[str, list[float]]:
-        """The gain over many decades, and close around the regularisation, where it bends."""
-        near = abs(regularisation) if 0 < abs(regularisation) < np.inf else 1.0
-        mu = np.sort(np.append(np.geomspace(3, 3e-12, 13), near * np.geomspace(30, 0.02, 8)))[::-1].copy()
-        return {"gain": self.gain(mu, np.array([[float(self.last_step or 1)]]))[0].tolist()}
-
     @abstractmethod
     def gain(self, mu: Array, t: Array) -> Array:
         """The gains g(μ, t), of shape (T, r), for one trial's r positive eigenvalues, descending, and t (T, 1)."""

@@ -1,6 +1,5 @@
 """What every form tells of itself."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
@@ -9,7 +8,7 @@ from torchlin.forms.loop_description import Loop
 from torchlin.problems.spectrum import Array
 
 
-class Form(ABC):
+class Form:
     """An algorithm's mathematics as plain data, from which `exact` and `predict` compute its risk.
 
     Code that needs to know something of a form asks it here. Only the tables in predict/schemes.py and
@@ -71,7 +70,3 @@ class Form(ABC):
     def growth(self, top: float) -> float:
         """The most by which unequal steps on the full batch multiply the error along an eigenvalue up to `top`."""
         return 1.0
-
-    @abstractmethod
-    def signature(self, regularisation: float) -> dict[str, list[float]]:
-        """A few numbers, by name, that differ if it computes something else. Folders store them: see own_code.py."""

@@ -298,8 +298,3 @@ class GivenUpdate(LinearForm):
         is_small = (diagonal != 0) & (abs(diagonal) < _COARSE)
         is_coarse = is_small.any(0) & ~(is_small & (diagonal % ULP != 0)).any(0)
         return round(1 / _COARSE) if is_coarse.any() or self._loses_small_steps() else None
-
-    def signature(self, regularisation: float) -> dict[str, list[float]]:
-        along = [1 + (self.last_step - 1) * place // 23 for place in range(24)]
-        first = [min(t, self.last_step) for t in range(1, 9)]
-        return {"update": [self.last_step, self.batches.size, *self.entries(first + along).ravel().tolist()]}

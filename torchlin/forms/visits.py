@@ -190,12 +190,3 @@ class Visits(LinearForm):
                 direction = gradient + self.momentum * buffer if self.nesterov else buffer
                 error = error - self.rate(step) * direction
         return float(np.nan_to_num(abs(error), nan=np.inf).max())
-
-    def signature(self, regularisation: float) -> dict[str, list[float]]:
-        """The sum of the first thousand step sizes, and the sizes at steps all along the run."""
-        total = self.last_step
-        first = sum(map(self.rate, range(1, min(total, 1000) + 1)))
-        along = [self.rate(1 + (total - 1) * place // 23) for place in range(24)]
-        rest = [total, self.batches.size, self.average_after or 0, self.momentum, self.nesterov]
-        numbers = {"schedule": [first, *along, *rest]}
-        return numbers | {"weight decay or ema": [self.weight_decay, self.ema or 0]} if self.decay_or_ema else numbers

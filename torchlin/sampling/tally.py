@@ -1,25 +1,35 @@
 """One job's risks by trial and step. A method adds to them as it goes, for one group of trials at a time."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from torch import Tensor
 
-from torchlin.data import Sample
 from torchlin.messages.caveats import Caveat
 from torchlin.problems.spectrum import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from torchlin.data import Sample
 
 State = dict[str, Any]  # From which a method can go on.
 
 
+def column_of(name: str) -> str:
+    """A metric's key among a tally's columns, some of which have names that a user may choose too."""
+    return f"metrics.{name}"
+
+
 class Observer(Protocol):
-    def restore(self, tally: "Tally") -> State | None:
+    def restore(self, tally: Tally) -> State | None:
         """Put a saved part in place. Without the method's state, the open group of trials starts again."""
 
-    def notice(self, tally: "Tally") -> None:
+    def notice(self, tally: Tally) -> None:
         """Called after each addition, when the tally is consistent."""
 
 

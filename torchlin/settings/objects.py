@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from torchlin.settings.checks import SettingError, choice, known_keys, locate
-from torchlin.settings.plain_data import OPAQUE, describe
+from torchlin.settings.plain_data import describe
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # Installed, or a checkout.
@@ -32,9 +32,7 @@ def merged(node: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def files(group: str) -> dict[str, Path]:
     """The built-ins, by name."""
-    return {
-        path.stem: path for folder in (CONF, _PACKAGE / "presets") for path in sorted((folder / group).glob("*.yaml"))
-    }
+    return {path.stem: path for path in sorted((CONF / group).glob("*.yaml"))}
 
 
 def preset(group: str, name: str) -> dict[str, Any]:
@@ -64,8 +62,6 @@ def build(key: str, node: Any) -> Any:
     arguments = {name: build(f"{key}.{name}", value) for name, value in node.items() if not str(name).startswith("_")}
     if "_target_" not in node:
         return arguments
-    if node.get(OPAQUE):
-        raise SettingError(f"{key} was a Python object whose settings could not be saved. Run its script again.")
     if missing := [name for name, value in arguments.items() if isinstance(value, str) and value == "???"]:
         raise SettingError(f"{key}.{missing[0]} has no value. Give {key} as an object that has one.")
     target = locate(f"{key}._target_", node["_target_"])

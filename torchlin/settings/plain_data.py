@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,22 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _name(code: Any) -> str:
+    """The dotted name of a function or a class.
+
+    It is put under `__main__` if its own name leads to something else, as that of a wrapped function or a method may.
+    """
+    module, name = getattr(code, "__module__", None) or "__main__", code.__qualname__  # From `exec`, it has no module.
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if "<" not in name and not (callable(found) and found == code):  # A name such as <lambda> shows that by itself.
+        module = "__main__"
+    if module.startswith("torchlin."):
+        module = ".".join(module.split(".")[:2])
+    return f"{module}.{name}"
+
+
 def describe(value: Any) -> Any:
     """Settings as JSON, in the shape of the YAML that builds them. Here inf is a setting, and is kept."""
     if isinstance(value, Mapping):
@@ -35,8 +52,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, partial) and not value.args:
         return {"_target_": describe(value.func), "_partial_": True} | describe(value.keywords)
     if hasattr(value, "__qualname__"):
-        module = (value.__module__ or "__main__").split(".")  # A function from `exec` may have none.
-        return ".".join([*(module[:2] if module[0] == "torchlin" else module), value.__qualname__])
+        return _name(value)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
         return {"_target_": describe(type(value))} | describe(fields)

@@ -1,6 +1,5 @@
 """An output folder: one owner at a time, atomic files, and a summary that is written last."""
 
-import fcntl
 import io
 import json
 import os
@@ -13,6 +12,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from torchlin import __version__
 from torchlin.settings.checks import SettingError
 from torchlin.settings.plain_data import describe, strict
@@ -20,10 +21,12 @@ from torchlin.storage.csv_tables import as_csv
 
 FORMAT = 1
 COMPLETE = ("finished", "diverged")
+RUN_CHECKPOINT, STUDY_CHECKPOINT, LOCK = "checkpoint.pt", "checkpoint.json", ".lock"
 OUR_FILES = (
-    "summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", "checkpoint.pt", "sample_0.npz",
-    "results.csv", "report.html", "figures", "checkpoint.json", "multirun.yaml",
+    "summary.json", "curves.csv", "bounds.csv", "trials.npz", "risk.png", "tb", RUN_CHECKPOINT, "sample_0.npz",
+    "results.csv", "report.html", "figures", STUDY_CHECKPOINT, "multirun.yaml",
 )  # fmt: skip
+_WAIT_FOR_LOCK = 0.1  # Seconds. Another process may hold the lock for a moment, to see whether it is free.
 
 
 @cache
@@ -63,21 +66,22 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def has_checkpoint(folder: Path) -> bool:
+    return (folder / RUN_CHECKPOINT).exists() or (folder / STUDY_CHECKPOINT).exists()
+
+
 def current_status(folder: Path, summary: Mapping[str, Any]) -> str:
     """The summary's status, except that a run whose process was killed has been interrupted."""
     if summary["status"] == "running":
-        with suppress(OSError), (folder / ".lock").open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with suppress(OSError), filelock.FileLock(folder / LOCK, timeout=0):  # Its Timeout is an OSError.
             return "interrupted"
     return summary["status"]
 
 
-def owner(folder: Path) -> str:
-    """The process that locked the folder last."""
-    try:
-        return (folder / ".lock").read_text()
-    except OSError:  # On SMB, a locked file can't be read.
-        return "unknown"
+def _owner(folder: Path) -> str:
+    with suppress(SettingError, KeyError):
+        return f"process {read_summary(folder)['process']}"
+    return "another process"
 
 
 class Folder:
@@ -88,23 +92,24 @@ class Folder:
         if not resume:
             self._refuse_if_used()
         path.mkdir(parents=True, exist_ok=True)
-        self._lock = (path / ".lock").open("a")
+        self._lock = filelock.FileLock(path / LOCK, timeout=_WAIT_FOR_LOCK)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            self._lock.close()
-            if isinstance(error, BlockingIOError):
-                raise SettingError(f"out={path} is in use by process {owner(path)}. Let it end, or stop it.") from None
-            raise SettingError(f"out={path} can't be locked ({error.strerror}). Choose another file system.") from None
-        self._lock.truncate(0)  # On SMB the lock is mandatory, and only its own descriptor may write.
-        self._lock.write(str(os.getpid()))
-        self._lock.flush()
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise SettingError(f"out={path} is in use by {_owner(path)}. Let it end, or stop it.") from None
+        except (OSError, NotImplementedError) as error:
+            raise SettingError(f"out={path} can't be locked ({error}). Choose another folder.") from None
         if not resume:
             self._refuse_if_used()
         elif (path / "summary.json").exists():
             self.summary = read_summary(path) | {"status": "running"}
             self.summary.pop("error", None)
+        self.summary["process"] = os.getpid()
         self._started = time.monotonic() - self.summary["seconds"]
+
+    def renew(self, summary: Mapping[str, Any]) -> None:
+        """Take over a new attempt's summary. The config, the time spent and the files stay those of the folder."""
+        self.summary |= {key: value for key, value in summary.items() if key not in ("config", "seconds", "files")}
 
     def _refuse_if_used(self) -> None:
         for name in (*OUR_FILES, "table.tex") if self.summary["kind"] == "study" else OUR_FILES:
@@ -138,7 +143,7 @@ class Folder:
         self.write("summary.json", json.dumps(strict(self.summary), indent=1, ensure_ascii=False) + "\n", False)
 
     def close(self) -> None:
-        self._lock.close()
+        self._lock.release()
 
     @contextmanager
     def running(self) -> Iterator[None]:

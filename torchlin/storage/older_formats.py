@@ -62,9 +62,3 @@ def figures_as_pictures(folder: Path) -> dict[str, Any]:
 def lacks_tuned_risks(summary: Saved) -> bool:
     """Whether it is of a study=rates that has its tuned risks in results.csv alone."""
     return "exponents" in summary and "best" not in summary
-
-
-def lacks_side(summary: Saved) -> bool:
-    """Whether it is of a search that was started before there was a key study.side, and may now need it."""
-    study = summary["config"].get("study") or {}
-    return summary["kind"] == "study" and "bound" in study and "side" not in study

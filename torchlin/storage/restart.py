@@ -7,7 +7,7 @@ from typing import Any
 
 from torchlin.settings.checks import SettingError
 from torchlin.storage import older_formats
-from torchlin.storage.folder import OUR_FILES, Folder, new_summary
+from torchlin.storage.folder import LOCK, OUR_FILES, Folder, new_summary
 
 
 def _summary_to_start_from(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def restart(path: Path, saved: Mapping[str, Any]) -> Path:
     try:
         if copy.exists():
             raise SettingError(f"{copy} exists, and is where {path} would be kept before it starts again. Move it.")
-        shutil.copytree(path, copy, symlinks=True)
+        shutil.copytree(path, copy, symlinks=True, ignore=shutil.ignore_patterns(LOCK))  # Windows can't read it.
         _remove_results(path, saved)
         folder.summary = summary
         folder.save_summary("interrupted")

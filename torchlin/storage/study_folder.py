@@ -10,7 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchlin.evaluate.spec import Spec
 from torchlin.report import style
 from torchlin.report.board import Board
 from torchlin.report.charts import chart
@@ -19,14 +18,12 @@ from torchlin.report.page import page
 from torchlin.report.tex import table_tex
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError
-from torchlin.storage.folder import FORMAT, Folder
+from torchlin.storage.folder import FORMAT, STUDY_CHECKPOINT, Folder
 from torchlin.storage.load import SHOWN
-from torchlin.storage.unchanged import require_same_code, require_same_problem
+from torchlin.storage.unchanged import require_stamp, stamp
 
 if TYPE_CHECKING:
     from torchlin.studies.experiment import Experiment, Rows, Unit
-
-CHECKPOINT = "checkpoint.json"
 
 
 def _checksum(units: object) -> int:
@@ -46,39 +43,34 @@ def repeat_command(report: Report, config: Mapping[str, Any], out: Path) -> str:
     )
 
 
-class StudyRecorder:
-    def __init__(self, folder: Folder, experiment: Experiment, spec: Spec, units: Mapping[str, Unit]) -> None:
-        self.folder, self.experiment, self.fingerprint = folder, experiment, spec.full_spectrum.fingerprint()
-        self.names, self.logged = list(units), 0
-        self.done = self._restore(units)
-        own_code = {name: numbers for name, unit in units.items() if (numbers := unit.own_code())}
-        require_same_code(folder.path, folder.summary, {name: own_code.get(name, {}) for name in self.done})
-        folder.summary |= {"fingerprint": self.fingerprint, "own_code": own_code}
-        self.saved = {name: [asdict(row) for row in rows] for name, rows in self.done.items()}
-        if (folder.path / CHECKPOINT).exists():
-            self._save()  # Without the units that were left out, whose code may have changed.
-        folder.save_summary()
-        self.board = Board(folder.path)
+class StudyFolder(Folder):
+    def __init__(self, path: Path, summary: dict[str, Any], resume: bool, experiment: Experiment) -> None:
+        super().__init__(path, summary, resume)
+        self.renew(summary)
+        self.experiment, self.logged = experiment, 0
+
+    def restore(self, units: Mapping[str, Unit]) -> Rows:
+        """Begin with what the checkpoint has of these units, and return their rows."""
+        self.names = list(units)
+        self.saved = {name: rows for name, rows in self._read_checkpoint().items() if name in units}
+        self.done: dict[str, Sequence[Row]] = {
+            name: list(map(units[name].row.restore, rows)) for name, rows in self.saved.items()
+        }
+        self.board = Board(self.path)
         self._log()
+        return self.done
 
-    @property
-    def rows(self) -> Rows:
-        return {name: self.done[name] for name in self.names if name in self.done}
-
-    def _restore(self, units: Mapping[str, Unit]) -> dict[str, Sequence[Row]]:
-        """A saved unit that the study doesn't have, as after an edit of a user's study, is left out."""
-        if not (path := self.folder.path / CHECKPOINT).exists():
+    def _read_checkpoint(self) -> dict[str, Any]:
+        if not (path := self.path / STUDY_CHECKPOINT).exists():
             return {}
         try:
             saved = json.loads(path.read_text(encoding="utf-8"))
             if saved["checksum"] != _checksum(saved["units"]):
                 raise ValueError
-            problem, known = saved["fingerprint"], saved["units"].keys() & units
-            done = {name: list(map(units[name].row.restore, saved["units"][name])) for name in known}
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError):
             raise SettingError(f"{path} is damaged. Delete it to start again.") from None
-        require_same_problem(self.folder.path, problem, self.fingerprint)
-        return dict(done)
+        require_stamp(path, saved, self.summary)
+        return saved["units"]
 
     def _log(self) -> None:
         """Log the units in their order, whichever ends first: TensorBoard drops points when steps go backward."""
@@ -87,49 +79,42 @@ class StudyRecorder:
                 self.board.scalars(trace.run, trace.steps, {trace.tag: trace.values}, trace.is_geometric)
             self.logged += 1
 
-    def _save(self) -> None:
-        content = {
-            "format": FORMAT,
-            "fingerprint": self.fingerprint,
-            "units": self.saved,
-            "checksum": _checksum(self.saved),
-        }
-        self.folder.write(CHECKPOINT, json.dumps(content), listed=False)
-
     def add(self, name: str, rows: Sequence[Row]) -> None:
         self.done[name], self.saved[name] = rows, [asdict(row) for row in rows]
-        self._save()
+        content = {"format": FORMAT, "stamp": stamp(self.summary), "units": self.saved}
+        self.write(STUDY_CHECKPOINT, json.dumps(content | {"checksum": _checksum(self.saved)}), listed=False)
         self._log()
         self.board.scalars("report", [len(self.done)], {"share_done": [len(self.done) / len(self.names)]})
 
-    def write_table(self) -> None:
-        if not (table := self.experiment.table(self.rows)).empty:
-            self.folder.write_table("results.csv", table)
+    def write_results(self) -> None:
+        rows = {name: self.done[name] for name in self.names if name in self.done}
+        if not (table := self.experiment.table(rows)).empty:
+            self.write_table("results.csv", table)
 
     def finish(self, report: Report, shown: str) -> None:
-        folder, pngs, narrow = self.folder, {}, {}
+        pngs, narrow = {}, {}
         for section in report.sections:
             for name, panels in section.figures.items():
                 figure = chart(panels)
                 pngs[name] = style.render(figure)
                 figure.set_layout_engine("none")  # It is laid out already.
-                folder.write(f"figures/{name}.png", pngs[name])
-                folder.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
+                self.write(f"figures/{name}.png", pngs[name])
+                self.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
                 narrow[name] = style.render(chart(panels, is_narrow=True))
                 self.board.image("report", name, pngs[name])
         for name, text in report.files.items():
-            folder.write(name, text)
-        folder.write(SHOWN, shown)
-        folder.write("table.tex", table_tex(report.printed, report.warnings))
-        given = folder.summary["config"].get("command")  # A study from Python has none.
+            self.write(name, text)
+        self.write(SHOWN, shown)
+        self.write("table.tex", table_tex(report.printed, report.warnings))
+        given = self.summary["config"].get("command")  # A study from Python has none.
         command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
         closing = Section("command", "This report", notes=report.warnings, command=command)
-        again = repeat_command(report, folder.summary["config"], folder.path)
+        again = repeat_command(report, self.summary["config"], self.path)
         repeat = [Section("repeat", "To repeat it", command=again)] if again else []
         sections = [*report.sections, *repeat, closing]
-        folder.write(
+        self.write(
             "report.html", page(report.title, report.introduction, sections, pngs, report.printed.answer, narrow)
         )
         self.board.text("report", "result", "    " + report.printed.text.replace("\n", "\n    "))
-        folder.save_summary("finished")
-        (folder.path / CHECKPOINT).unlink(missing_ok=True)
+        self.save_summary("finished")
+        (self.path / STUDY_CHECKPOINT).unlink(missing_ok=True)

@@ -1,41 +1,66 @@
-"""Telling whether the problem and the user's code are still those that a folder was started with."""
+"""The one rule of resuming: work continues only under the same config, data, version and source files."""
 
+import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from torchlin import __version__
 from torchlin.settings.checks import SettingError
-from torchlin.storage.own_code import OwnCode
+from torchlin.settings.plain_data import OPAQUE, strict
+from torchlin.storage import source_files
+
+Summary = Mapping[str, Any]
 
 
-def require_same_problem(folder: Path, saved: list[float], now: list[float]) -> None:
-    if not np.allclose(saved, now, rtol=1e-12, atol=0):
+def require_rebuildable(folder: Path, config: Mapping[str, Any]) -> None:
+    """Work that was started from Python may have been given things that no other process can make again."""
+    for name in source_files.dotted_names(config):
+        if name.startswith("__main__.") or "<" in name:
+            raise SettingError(
+                f"{folder} can't be resumed: {name.removeprefix('__main__.')} was made in a script, a notebook or "
+                "a function, and can't be imported. Run that code again with a new folder. To be able to resume, "
+                "define it at the top level of a module."
+            )
+    if f'"{OPAQUE}"' in json.dumps(config):
+        raise SettingError(
+            f"{folder} can't be resumed: it was given a Python object whose settings could not be saved. Run its "
+            "script again with a new folder."
+        )
+
+
+def require_same_files(folder: Path, saved: Summary) -> None:
+    then, now = saved.get("source_files", {}), source_files.checksums(saved["config"])
+    if changed := [name for name in then | now if not then.get(name) or then[name] != now.get(name)]:
+        name = changed[0]
+        spec = source_files.modules(saved["config"]).get(name)
+        file = spec.origin if spec else name
+        if name in then and then[name] is None:
+            raise SettingError(
+                f"{folder} can't be resumed: {file} may have been edited after the script or notebook imported it. "
+                "Delete the folder's checkpoint to compute it all again, or start again in a new folder."
+            )
+        raise SettingError(
+            f"{file} {'has changed' if name in now else 'has gone'} since {folder} was started. Restore it, or start "
+            "again in a new folder."
+        )
+
+
+def require_same_problem(folder: Path, saved: Summary, fingerprint: list[float]) -> None:
+    """A user's own problem may read files that the config doesn't name."""
+    then = saved["fingerprint"]
+    if len(then) != len(fingerprint) or not np.allclose(np.array(then, float), fingerprint, rtol=1e-12, atol=0):
         raise SettingError(f"The problem has changed since {folder} was started. Restore it, or start again.")
 
 
-def _are_same_numbers(saved: list[float | None], now: list[float | None]) -> bool:
-    """Training is repeatable for more steps on one machine than on another, so only their common start counts."""
-    common = min(len(saved), len(now))
-    then, found = (np.array(each[:common], dtype=float) for each in (saved, now))
-    return np.allclose(then, found, rtol=1e-7, atol=0, equal_nan=True)
+def stamp(summary: Summary) -> int:
+    """The number by which a checkpoint is tied to its folder's config, and to this version."""
+    return zlib.crc32(json.dumps([__version__, strict(summary["config"])]).encode())
 
 
-def _changed_part(saved: OwnCode, now: OwnCode) -> str | None:
-    for label in (label for label in saved if label in now):
-        for part in saved[label] | now[label]:
-            then, found = saved[label].get(part), now[label].get(part)
-            if then is None or found is None or not _are_same_numbers(then, found):
-                return f"for {label}, the {part}"
-    return None
-
-
-def require_same_code(folder: Path, summary: Mapping[str, Any], now: Mapping[str, OwnCode]) -> None:
-    """`now` is by unit of work. A unit, an algorithm or a setting for which nothing was saved counts as the same."""
-    for unit, saved in summary.get("own_code", {}).items():
-        if part := _changed_part(saved, now.get(unit, {})):
-            raise SettingError(
-                f"Your code has changed since {folder} was started: {part} now gives other numbers. "
-                "Restore the code, or start again in a new folder."
-            )
+def require_stamp(path: Path, checkpoint: Mapping[str, Any], summary: Summary) -> None:
+    if checkpoint.get("stamp") != stamp(summary):
+        raise SettingError(f"{path} was written under other settings, or by another version. Delete it to start again.")

@@ -7,12 +7,10 @@ from typing import Any, ClassVar
 
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
-from torchlin.messages.wording import keys_text
 from torchlin.problems.population import Population
 from torchlin.report.tables import NO_BOUNDS, held_fixed, name
 from torchlin.settings.checks import SettingError, choice, known_keys, whole
 from torchlin.settings.plain_data import describe
-from torchlin.storage.own_code import OwnCode, numbers_of
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune, warn_of_long_work
@@ -59,12 +57,7 @@ class AlgorithmStudy(Experiment):
         warn_of_long_work(spec, spaces)
         evaluator, problem = shared_evaluator(spec, spaces, self._tuning_trials(spec)), name(describe(spec.problem))
         return {
-            f"{space.name} at n={spec.n}": Unit(
-                self._tuning(evaluator, space, problem),
-                SettingRow,
-                own_code=partial(own_code, spec, [space]),
-            )
-            for space in spaces
+            f"{space.name} at n={spec.n}": Unit(self._tuning(evaluator, space, problem), SettingRow) for space in spaces
         }
 
     def _warnings(self, rows: Rows) -> list[str]:
@@ -104,13 +97,3 @@ class AlgorithmStudy(Experiment):
 def tuned_on(spec: Spec) -> str:
     """What the oracle minimises."""
     return "test error" if spec.full_spectrum.test_share else "true risk"
-
-
-def own_code(spec: Spec, spaces: Sequence[SearchSpace]) -> OwnCode:
-    """What the user's code computes in each algorithm, at its default and at the settings that span its search."""
-    found = {}
-    for space in spaces:
-        for setting in {}, *space.spanning(spec):
-            label = f"{space.name} at {keys_text(describe(setting))}" if setting else space.name
-            found[label] = numbers_of(space.at(setting), spec)
-    return {label: numbers for label, numbers in found.items() if numbers}

@@ -12,7 +12,6 @@ from torchlin.report.content import Report, Trace
 from torchlin.results import Row
 from torchlin.settings import keys
 from torchlin.settings.checks import SettingError
-from torchlin.storage.own_code import OwnCode
 from torchlin.tune.axes import Maker
 
 
@@ -21,7 +20,6 @@ class Unit(NamedTuple):
 
     work: Callable[..., Sequence[Row]]
     row: type[Row]
-    own_code: Callable[[], OwnCode] = dict  # What the user's code in it computes on a tiny problem.
     needs: Sequence[str] = ()  # Earlier units, whose rows are the arguments of its work.
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,10 @@ from torchlin.data import Sample
 from torchlin.data.scorer import Diagonal
 from torchlin.messages.caveats import Caveat, Kind
 from torchlin.problems.spectrum import Array
+from torchlin.sampling.tally import column_of
 from torchlin.settings.checks import SettingError
 
 Metrics = Mapping[str, Callable[..., Any]]
-
-
-def column_of(name: str) -> str:
-    """A metric's key among a tally's columns, some of which have names that a user may choose too."""
-    return f"metrics.{name}"
 
 
 class Trial:
@@ -49,7 +44,7 @@ class Trial:
         return self._sample.data.batch()[1][self._lane].clone()
 
 
-def value_of(metric: Callable[..., Any], w: Tensor, at: Any) -> float:
+def _value_of(metric: Callable[..., Any], w: Tensor, at: Any) -> float:
     value = metric(w.clone(), at)
     value = value.detach().cpu() if isinstance(value, Tensor) else value
     if value is None or isinstance(value, str) or math.prod(np.shape(value)) != 1:
@@ -68,7 +63,7 @@ def require_working(metrics: Metrics, sample: Sample) -> None:
     w = w_star / 2 + torch.from_numpy(np.random.default_rng(0).standard_normal(len(w_star))).to(w_star.device) / 100
     for name, metric in metrics.items():
         try:
-            value_of(metric, w, Trial(sample, 0))
+            _value_of(metric, w, Trial(sample, 0))
         except Exception as error:
             raise SettingError(
                 f"metrics.{name} fails with {_cause(error)}. It is called as metric(w, at), with one trial's tensors: "
@@ -85,16 +80,8 @@ def measured(metrics: Metrics, sample: Sample, weights: Tensor) -> tuple[dict[st
         for step, w in enumerate(weights[:, lane]):
             for name, metric in metrics.items():
                 try:
-                    columns[column_of(name)][step, lane] = value_of(metric, w, at)
+                    columns[column_of(name)][step, lane] = _value_of(metric, w, at)
                 except Exception as error:
                     failures[name] = type(error).__name__
     texts = (f"metrics.{name} raised {error} at some steps, and is empty there." for name, error in failures.items())
     return columns, [Caveat(Kind.OTHER, text) for text in texts]
-
-
-def on_tiny_trial(metric: Callable[..., Any]) -> list[float]:
-    """The metric at a few fixed points. Folders store these numbers, so the points must not change."""
-    index = torch.arange(1, 13, dtype=torch.float64)
-    X = torch.outer(index[:5], index).sin()
-    at = SimpleNamespace(w_star=1 / index, eigenvalues=index**-1.5, X=X, y=X @ (1 / index) + index[:5].cos())
-    return [value_of(metric, scale * index.cos(), at) for scale in (0.01, 1, 100)]

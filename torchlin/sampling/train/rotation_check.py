@@ -27,7 +27,7 @@ LABEL_SCALES = (1, 1000)  # Clipping and the like act only beyond a threshold, s
 Batch = tuple[Array, Array]  # X and y
 
 
-def tiny_batches(loop: Loop, spectrum: Spectrum, rng: np.random.Generator) -> list[Batch]:
+def _tiny_batches(loop: Loop, spectrum: Spectrum, rng: np.random.Generator) -> list[Batch]:
     """They have the curvature and the labels' size of the real batches, so that the real step is stable on them."""
     curvature = max(float(spectrum.eigenvalue(1)), spectrum.trace / loop.batches.size)
     batches = []
@@ -38,7 +38,7 @@ def tiny_batches(loop: Loop, spectrum: Spectrum, rng: np.random.Generator) -> li
     return batches
 
 
-def estimates(loop: Loop, batches: list[Batch]) -> Array | None:
+def _estimates(loop: Loop, batches: list[Batch]) -> Array | None:
     """The estimate after each step: (steps, width). What is found is a property of the optimizer, under any loss.
 
     None if the loop fails, as one does that counts on the true dimension. Any other fault shows on the true sample.
@@ -59,7 +59,7 @@ def commutes(loop: Loop, spectrum: Spectrum) -> bool:
     if isinstance(loop.optimizer, Deferred) or getattr(loop.optimizer, "func", loop.optimizer) is torch.optim.SGD:
         return True
     rng = np.random.default_rng(0)
-    batches = tiny_batches(loop, spectrum, rng)
+    batches = _tiny_batches(loop, spectrum, rng)
     return all(_commutes_on(loop, [(X, scale * y) for X, y in batches], rng) for scale in LABEL_SCALES)
 
 
@@ -68,7 +68,7 @@ def _commutes_on(loop: Loop, batches: list[Batch], rng: np.random.Generator) -> 
     slight = scipy.linalg.expm(0.002 * (square - square.T))  # By about 0.01.
     full = np.linalg.qr(rng.standard_normal((4 * WIDTH, WIDTH)))[0].T
     plain, slightly_turned, fully_turned = (
-        estimates(loop, [(X @ Q, y) for X, y in batches]) for Q in (np.eye(WIDTH), slight, full)
+        _estimates(loop, [(X @ Q, y) for X, y in batches]) for Q in (np.eye(WIDTH), slight, full)
     )
     if plain is None or slightly_turned is None or fully_turned is None:
         return False

@@ -15,7 +15,7 @@ from torchlin.report.tables import name
 from torchlin.settings.checks import SettingError, whole
 from torchlin.settings.modes import MAX_N
 from torchlin.settings.plain_data import describe
-from torchlin.studies.algorithm_study import AlgorithmStudy, own_code
+from torchlin.studies.algorithm_study import AlgorithmStudy
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.scaling.budget import Allocation, ScalingRow
 from torchlin.studies.scaling.report import report_of
@@ -70,12 +70,12 @@ class Scaling(AlgorithmStudy):
         fixed = replace(spec, problem=_Fixed(problem.at(_SIZES[0])))
         for space in self._spaces(makers):
             allocation = Allocation(fixed, space, self._tuning_trials(spec), name(describe(problem)))
-            code = partial(own_code, allocation.checked(budgets), [space])
+            allocation.check(budgets)
             for budget in budgets:
                 unit = f"{space.name} at compute={budget}"
-                units[unit] = Unit(partial(allocation.best_size, budget), ScalingRow, own_code=code)
+                units[unit] = Unit(partial(allocation.best_size, budget), ScalingRow)
                 at_other_budgets = partial(allocation.at_other_budgets, budgets)
-                units[f"{unit}, at other budgets"] = Unit(at_other_budgets, ScalingRow, own_code=code, needs=[unit])
+                units[f"{unit}, at other budgets"] = Unit(at_other_budgets, ScalingRow, needs=[unit])
         return units
 
     def traces(self, unit: str, rows: Sequence[ScalingRow]) -> Iterator[Trace]:

@@ -95,8 +95,8 @@ class Allocation:
             return self.space
         return replace(self.space, grid={**self.space.grid, "epochs": [epochs]})
 
-    def checked(self, budgets: Sequence[int]) -> Spec:
-        """Refuse now what would be refused at every size. Return a typical Spec."""
+    def check(self, budgets: Sequence[int]) -> None:
+        """Refuse now what would be refused at every size."""
         for spec in map(self._typical, (budgets[0], budgets[-1])):
             epochs = self._epochs_of(typical_jobs(spec, self.space)[0])
             if {*map(self._epochs_of, typical_jobs(spec, space := self._with_epochs(spec, epochs))[1:])} - {epochs}:
@@ -108,7 +108,6 @@ class Allocation:
         warn_of_long_work(self._at(budgets[-1], spec.model_size or 1, epochs), [space])
         if epochs > budgets[0] and not isinstance(self._epochs_axis(spec), Knob):
             raise SettingError(f"study.compute={budgets[0]} is too small for {epochs} epochs. Raise it.")
-        return spec
 
     def _tuned(self, compute: int, features: int, epochs: int) -> ScalingRow:
         spec = self._at(compute, features, epochs)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import Any, ClassVar, TypeVar
 
@@ -17,7 +17,7 @@ from torchlin.report.content import Report, Trace
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError, choice, real, whole
 from torchlin.settings.modes import MAX_N
-from torchlin.studies.algorithm_study import AlgorithmStudy, own_code
+from torchlin.studies.algorithm_study import AlgorithmStudy
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.worst_case.dominance import Dominance
 from torchlin.studies.worst_case.family_fit import FamilyRow, family_from
@@ -140,20 +140,17 @@ class WorstCase(AlgorithmStudy):
             spectra = math.ceil(effort * _spectra(question, at, jobs))
             works[at.n] = AtSize(question, at, spectra, self._tuning_trials(spec))
 
-        codes = {n: cache(partial(own_code, work.spec, spaces)) for n, work in works.items()}
         for_bound = f" for the {self._side(spec)} bound" if self.bound else ""
         first: dict[str, Unit] = {}
         names = {n: [f"the first round{for_bound} at n={n}, bands={b}" for b in range(1, bands + 1)] for n in works}
         for fewer, (n, work) in product(range(bands), works.items()):
             round_work = partial(work.first_round, fewer + 1)
-            first[names[n][fewer]] = Unit(round_work, PointRow, own_code=codes[n], needs=names[n][:fewer])
+            first[names[n][fewer]] = Unit(round_work, PointRow, needs=names[n][:fewer])
         worst = {
-            f"the worst{for_bound} at n={n}": Unit(
-                partial(work.worst, bands), WorstRow, own_code=codes[n], needs=list(first)
-            )
+            f"the worst{for_bound} at n={n}": Unit(partial(work.worst, bands), WorstRow, needs=list(first))
             for n, work in works.items()
         }
-        family = Unit(partial(_family, question, spec, sizes), FamilyRow, own_code=codes[sizes[-1]], needs=list(worst))
+        family = Unit(partial(_family, question, spec, sizes), FamilyRow, needs=list(worst))
         return first | worst | {f"the family{for_bound}": family}
 
     def table(self, rows: Rows) -> pd.DataFrame:

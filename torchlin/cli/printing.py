@@ -1,4 +1,4 @@
-"""One job: a run or a study from plain settings, and what it prints."""
+"""What a run or a study prints: while it works, when it is cut short, and at its end."""
 
 import errno
 import sys
@@ -8,14 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torchlin.cli.mistakes import given_keys
 from torchlin.cli.resume import hint
 from torchlin.evaluate.long_work import LongWork
 from torchlin.report.content import Report
 from torchlin.report.tables import run_table, where
 from torchlin.results import Result, Study
 from torchlin.settings.checks import SettingError
-from torchlin.start.from_config import start
 
 
 @contextmanager
@@ -33,23 +31,12 @@ def _long_work_printed() -> Iterator[None]:
         yield
 
 
-def _printed(result: Result | Study, report: Report | None, out: Path) -> str:
-    if isinstance(result, Result):
-        return run_table(result)
-    assert report
-    from torchlin.storage.study_folder import repeat_command  # It imports Matplotlib, as the study has by now.
-
-    lines = [report.printed.text, "", f"report: {out / 'report.html'}"]
-    if again := repeat_command(report, result.summary["config"], out):
-        lines.append(f"repeat it: {again}")
-    return "\n".join(lines)
-
-
-@_long_work_printed()
-def execute(settings: dict[str, Any], resuming: bool) -> None:
-    out = Path(str(settings["out"])).expanduser()
+@contextmanager
+def while_working(out: Path) -> Iterator[None]:
+    """Tell of long work at once, of what an interrupted study has found, and of a folder that can't be written."""
     try:
-        result, report = start(settings, given_keys(settings), out, resuming)
+        with _long_work_printed():
+            yield
     except KeyboardInterrupt as interruption:
         for found in getattr(interruption, "__notes__", ()):
             print(f"{found}\n")
@@ -63,6 +50,22 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
         raise SettingError(
             f"out={out} can't be written: {error.strerror}. Make room and use resume=true, or choose another folder."
         ) from None
-    for warning in result.summary["warnings"]:
+
+
+def _show(text: str, summary: dict[str, Any], out: Path) -> None:
+    for warning in summary["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
-    print(f"{_printed(result, report, out)}\n\nstatus: {result.summary['status']}\n{where(out)}\n")
+    print(f"{text}\n\nstatus: {summary['status']}\n{where(out)}\n")
+
+
+def show_run(result: Result, out: Path) -> None:
+    _show(run_table(result), result.summary, out)
+
+
+def show_study(study: Study, report: Report, out: Path) -> None:
+    from torchlin.storage.study_folder import repeat_command  # It imports Matplotlib, as the study has by now.
+
+    lines = [report.printed.text, "", f"report: {out / 'report.html'}"]
+    if again := repeat_command(report, study.summary["config"], out):
+        lines.append(f"repeat it: {again}")
+    _show("\n".join(lines), study.summary, out)

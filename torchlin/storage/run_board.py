@@ -1,6 +1,7 @@
-"""A run's mean risk and its bounds in TensorBoard, as the curve grows."""
+"""What TensorBoard shows of a run: its curves as they grow, and its pictures and settings at the end."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from torchlin.evaluate.bounds_table import bound_columns
 from torchlin.evaluate.curve import RISKS, Curve, logged_steps, mean_and_error
 from torchlin.evaluate.job import Job
+from torchlin.messages.wording import number
 from torchlin.problems.spectrum import Array
 from torchlin.report.board import Board
-from torchlin.report.of_run import algorithm_name
+from torchlin.report.of_run import algorithm_name, last_risk_text
+from torchlin.results import Result
 
 _TAGS = {
     "risk": "excess_risk",
@@ -30,11 +33,22 @@ def _run_name(config: Mapping[str, Any]) -> str:
     return " ".join([f"algo={algorithm_name(config)}", *keys])
 
 
-class Live:
+def _numbers(curve: Curve) -> dict[str, float]:
+    """The step and the penalty that the keys came to. With a /gram step, the mean over the trials."""
+    forms = [each.plan.form for each in curve.plans]
+    by_trial = [form.parameters if form else {} for form in forms]
+    numbers = {name: float(np.mean([each.get(name, np.nan) for each in by_trial])) for name in ("lr", "penalty")}
+    if forms[0] is None and len(curve.mean.get("lr", ())) > 1:
+        numbers["lr"] = float(np.fmax.reduce(curve.mean["lr"]))
+    return numbers
+
+
+class RunBoard(Board):
     """The chart `excess_risk` has the risk with its bounds, and the one beside it has each run's risk by its name."""
 
-    def __init__(self, board: Board, job: Job, steps: Sequence[int], config: Mapping[str, Any]) -> None:
-        self.board, self.job, self.steps, self.logged = board, job, steps, 0
+    def __init__(self, folder: Path, job: Job, steps: Sequence[int], config: Mapping[str, Any]) -> None:
+        super().__init__(folder)
+        self.job, self.steps, self.logged = job, steps, 0
         self.name, self.is_geometric = _run_name(config), steps[-1] > len(steps)
         self.bounds: dict[str, Array] | None = None
 
@@ -46,7 +60,7 @@ class Live:
     def _alone(self, steps: Sequence[int], last: int, risks: Array) -> None:
         """Log these steps of a curve that will go on to the step `last`."""
         is_geometric = last > self.job.spec.all_until or self.is_geometric
-        self.board.scalars(self.name, steps, {_RISKS_ALONE: risks.tolist()}, is_geometric, Board.has_room_for(last))
+        self.scalars(self.name, steps, {_RISKS_ALONE: risks.tolist()}, is_geometric, self.has_room_for(last))
 
     def _as_levels(self, risk: float, bounds: Mapping[str, float]) -> None:
         """A level has as many points as a curve, or else TensorBoard would take it for an outlier, and not show it."""
@@ -56,23 +70,43 @@ class Live:
         levels = {"solution": risk, **bounds} if self.job.is_solver else bounds
         for name, value in levels.items():
             steps = list(self.steps[: self.logged])
-            self.board.scalars(name, steps, {"excess_risk": [value] * len(steps)}, self.is_geometric)
+            self.scalars(name, steps, {"excess_risk": [value] * len(steps)}, self.is_geometric)
 
-    def log(self, curve: Curve, has_ended: bool = False) -> None:
-        """The steps that are new since the last call."""
+    def follow(self, curve: Curve, has_ended: bool = False) -> None:
+        """Log the steps that are new since the last call."""
         if self.bounds is None:
             self.bounds = {name: self._bound(curve, name) for name in curve.plans[0].plan.bounds}
         new = slice(self.logged, max(self.logged, len(curve.steps)))
         steps, self.logged = self.steps[new], new.stop
         means = curve.mean | {name: curve.reported(curve.mean[name]) for name in RISKS if name in curve.mean}
         tags = {tag: means[name][new].tolist() for name, tag in _TAGS.items() if name in means}
-        self.board.scalars("risk", steps, tags, self.is_geometric)
+        self.scalars("risk", steps, tags, self.is_geometric)
         if curve.metrics:
             own = {f"metrics/{name}": mean_and_error(each[:, new])[0].tolist() for name, each in curve.metrics.items()}
-            self.board.scalars(self.name, steps, own, self.is_geometric)
+            self.scalars(self.name, steps, own, self.is_geometric)
         if self.job.has_curve and not self.job.is_solver:
             self._alone(steps, self.steps[-1], means["risk"][new])
             for name, values in self.bounds.items():
-                self.board.scalars(name, steps, {"excess_risk": values[new].tolist()}, self.is_geometric)
+                self.scalars(name, steps, {"excess_risk": values[new].tolist()}, self.is_geometric)
         elif has_ended:  # Of a solver's iterates, only the last is an estimate.
             self._as_levels(means["risk"][-1], {name: values[-1] for name, values in self.bounds.items()})
+
+    def conclude(self, curve: Curve, result: Result, pictures: Mapping[str, bytes]) -> None:
+        """Log the rest of the curve, and all that is known only at the end."""
+        self.follow(curve, curve.ended)
+        for name, png in pictures.items():
+            self.image("risk", name, png)
+        for name in "gaussian_twin", "median_risk":
+            if name in result.curves:
+                self.scalars(name, curve.steps, {"excess_risk": result.curves[name].tolist()}, self.is_geometric)
+        for name in result.summary["bounds"]:
+            applies = result.curves[f"{name}_applies"].to_numpy(dtype=float)
+            changes = np.flatnonzero(np.diff(applies))
+            rows = sorted({0, len(applies) - 1, *changes, *(changes + 1)})
+            steps = [curve.steps[row] for row in rows]
+            self.scalars(name, steps, {"preconditions_hold": applies[rows]}, self.is_geometric)
+        risk = result.summary["risk"]
+        outcome = {"risk": last_risk_text(result.summary), "risk, best": number(risk["best"], risk.get("best_se"))}
+        risks = {f"result/{key}_risk": risk[key] for key in ("final", "best")}
+        self.settings("risk", result.summary["config"], _numbers(curve), outcome, list(risks))
+        self.scalars("risk", [0], {tag: [value] for tag, value in risks.items() if value is not None})

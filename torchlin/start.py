@@ -1,0 +1,150 @@
+"""Carrying out the run or the study that a config describes, for the command line and for Python alike.
+
+A config has the keys of settings/keys.py, and `algo`, `problem` and `study`. For a study it also has `algos`, the
+algorithms by their labels. An algorithm or a problem is an object, or a node with a `_target_` from which one is built.
+What writes files is imported only if there is a folder.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchlin.evaluate import run_result
+from torchlin.evaluate.bounds_table import try_overlay
+from torchlin.evaluate.doubts import vetted
+from torchlin.evaluate.evaluator import evaluator_for
+from torchlin.evaluate.job import Job
+from torchlin.evaluate.long_work import warn_of_many_steps
+from torchlin.evaluate.spec import Spec
+from torchlin.forms import scan
+from torchlin.messages.progress import TrialProgress
+from torchlin.report.content import Report
+from torchlin.results import Result, Study
+from torchlin.settings import keys
+from torchlin.settings.checks import SettingError, locate
+from torchlin.settings.objects import build_algorithm, build_group, changed
+from torchlin.settings.plain_data import strict
+from torchlin.storage import source_files, unchanged
+from torchlin.storage.csv_tables import as_csv
+from torchlin.storage.folder import has_checkpoint, new_summary, read_summary
+from torchlin.storage.load import parse_table
+from torchlin.studies.experiment import Experiment, Maker, Rows
+from torchlin.studies.workers import check_jobs, perform
+
+Config = Mapping[str, Any]
+
+
+def _built(group: str, given: Any) -> Any:
+    return build_group(group, given) if given is None or isinstance(given, Mapping) else given
+
+
+def spec_of(config: Config) -> Spec:
+    return Spec(problem=_built("problem", config["problem"]), **keys.arguments(config))
+
+
+def _first_summary(kind: str, config: Config, spec: Spec, out: Path | None, resume: bool) -> dict[str, Any]:
+    """The summary to start with. A checkpoint in the folder is refused if its problem or its files have changed."""
+    summary = new_summary(kind, {**config, **keys.checked_values(spec)})
+    summary["fingerprint"] = spec.full_spectrum.fingerprint()
+    if out is not None:
+        summary["source_files"] = source_files.checksums(summary["config"])
+        if resume and has_checkpoint(out):
+            unchanged.require_same_files(out, saved := read_summary(out))
+            unchanged.require_same_problem(out, saved, summary["fingerprint"])
+    return summary
+
+
+def run(config: Config, out: Path | None, resume: bool = False) -> Result:
+    scan.forget()
+    spec = spec_of(config)
+    if spec.export and out is None:
+        raise SettingError("export=True writes files, and there is no folder. Give out.")
+    job = Job(spec, _built("algo", config["algo"]))
+    summary = _first_summary("run", config, spec, out, resume)
+    try_overlay(job, spec.overlay)
+    evaluator, started = evaluator_for(spec, [job]), time.monotonic()
+    steps = evaluator.steps(job)
+    summary |= run_result.describe_job(job, evaluator)
+    warn_of_many_steps(job, "The algorithm")
+    with TrialProgress(job.method) as progress:
+        if out is None:
+            curve = vetted(job, evaluator.curve(job, steps, progress))
+            return run_result.result(job, curve, summary | {"seconds": round(time.monotonic() - started, 3)})
+
+        from torchlin.storage.run_folder import RunFolder
+
+        folder = RunFolder(out, summary, resume, job, steps, progress)
+        with folder.running():
+            try:
+                curve = evaluator.curve(job, steps, folder)
+            except KeyboardInterrupt:
+                folder.write_part()
+                raise
+            return folder.finish(vetted(job, curve))
+
+
+def algorithm_keys(node: Config) -> list[str]:
+    """The keys of this study's node that list algorithms."""
+    kind = locate("study._target_", node["_target_"]) if "_target_" in node else None
+    return [key for key in getattr(kind, "algorithm_keys", ()) if node.get(key) is not None]
+
+
+def _makers(config: Config) -> dict[str, Maker]:
+    return {
+        label: partial(build_algorithm if isinstance(algo, Mapping) else changed, algo)
+        for label, algo in config.get("algos", {}).items()
+    }
+
+
+def _shown(report: Report) -> str:
+    figures = {name: list(map(asdict, panels)) for each in report.sections for name, panels in each.figures.items()}
+    content = {"text": report.printed.text, "figures": figures}
+    return json.dumps(content, default=lambda values: np.asarray(values, dtype=float).tolist())
+
+
+def _concluded(experiment: Experiment, spec: Spec, rows: Rows, summary: dict[str, Any]) -> tuple[Study, Report]:
+    """Make the report, and add what it has found to the summary."""
+    report, problem = experiment.report(spec, rows), spec.full_spectrum
+    report = replace(report, warnings=[*problem.warnings, *report.warnings])
+    if problem.columns:
+        summary["problem"] = {"origin": problem.origin, "columns": list(problem.columns)}
+    if problem.test_share:
+        summary.setdefault("problem", {})["test_share"] = problem.test_share
+    summary |= strict(report.summary) | {"warnings": list(report.warnings)}
+    return Study(summary, parse_table(as_csv(experiment.table(rows))), json.loads(_shown(report))), report
+
+
+def study(config: Config, given: Iterable[str], out: Path | None, resume: bool = False) -> tuple[Study, Report]:
+    """`given` are the keys that the user has set, which the study must read."""
+    scan.forget()
+    experiment = build_group("study", config["study"])
+    if not isinstance(experiment, Experiment):
+        raise SettingError(f"study._target_={config['study']['_target_']} is not a study. Subclass Experiment.")
+    experiment.refuse_unread(given)
+    spec = spec_of(config)
+    check_jobs(experiment.jobs)
+    units, started = experiment.units(spec, _makers(config)), time.monotonic()
+    summary = _first_summary("study", config, spec, out, resume)
+    if out is None:
+        rows = perform(experiment, units, {})
+        summary |= {"status": "finished", "seconds": round(time.monotonic() - started, 3)}
+        return _concluded(experiment, spec, rows, summary)
+
+    from torchlin.storage.study_folder import StudyFolder
+
+    folder = StudyFolder(out, summary, resume, experiment)
+    with folder.running():
+        done = folder.restore(units)
+        try:
+            rows = perform(experiment, units, done, folder.add)
+        finally:
+            folder.write_results()
+        result, report = _concluded(experiment, spec, rows, folder.summary)
+        folder.finish(report, _shown(report))
+    return result, report

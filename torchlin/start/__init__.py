@@ -1,1 +1,0 @@
-"""Carrying out a run or a study, for the command line and for Python alike."""

@@ -1,0 +1,72 @@
+"""Carrying out a study's units of work, in any number of processes."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from torchlin.messages.progress import progress
+from torchlin.results import Row
+from torchlin.settings.checks import SettingError, whole
+from torchlin.studies.experiment import Experiment, Rows, Unit
+
+Measured = tuple[str, Sequence[Row]]  # A unit's name, and its rows.
+
+
+def check_jobs(jobs: Any) -> int:
+    if (jobs := whole("study.jobs", jobs, high=4096)) > 1:
+        try:
+            import joblib  # noqa: F401
+        except ImportError:
+            raise SettingError("study.jobs needs joblib. Run pip install '.[joblib]' in the clone.") from None
+    return jobs
+
+
+def _measure(name: str, unit: Unit, needed: Sequence[Sequence[Row]]) -> Measured:
+    """Through JSON, so that a resumed study sees the very values that an unbroken one does."""
+    text = json.dumps([asdict(row) for row in unit.work(*needed)], default=lambda value: value.tolist())
+    return name, [unit.row.restore(saved) for saved in json.loads(text)]
+
+
+def _wave(names: Sequence[str], units: dict[str, Unit], rows: Rows, jobs: int) -> Iterator[Measured]:
+    """The results of these units as they end. Units are dropped as they go, and with them their samples."""
+
+    def task(name: str) -> tuple[str, Unit, list[Sequence[Row]]]:
+        unit = units.pop(name)
+        return name, unit, [rows[each] for each in unit.needs]
+
+    if jobs == 1:
+        return (_measure(*task(name)) for name in names)
+    import joblib
+
+    parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+    return parallel(joblib.delayed(_measure)(*task(name)) for name in names)
+
+
+def perform(
+    experiment: Experiment,
+    units: dict[str, Unit],
+    done: Rows,
+    save: Callable[[str, Sequence[Row]], None] | None = None,
+) -> Rows:
+    """Carry out the units that are not done, in waves of those whose needs are met, and return the rows of all."""
+    names, rows, jobs = list(units), dict(done), check_jobs(experiment.jobs)
+    for name in done:
+        del units[name]
+
+    def in_order() -> Rows:
+        return {name: rows[name] for name in names if name in rows}
+
+    try:
+        with progress("study", len(names), len(done)) as bar:
+            while wave := [name for name, unit in units.items() if set(unit.needs) <= set(rows)]:
+                for name, measured in _wave(wave, units, rows, jobs):
+                    rows[name] = measured
+                    if save:
+                        save(name, measured)
+                    bar.update()
+    except KeyboardInterrupt as interruption:  # Its notes tell what the finished units have found.
+        found = experiment.so_far({name: unit for name, unit in in_order().items() if unit})
+        interruption.__notes__ = [*found, *getattr(interruption, "__notes__", ())]
+        raise
+    return in_order()
