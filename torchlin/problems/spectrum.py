@@ -42,7 +42,7 @@ class Bands(NamedTuple):
         kappa = np.maximum(z + self.multiplicity @ self.eigenvalue / n, 1e-300)
         while True:
             lower, slope = self.newton(kappa, z, n)
-            lower = np.where(slope > 1e-12, np.clip(lower, 1e-300, kappa), kappa)
+            lower = np.where(slope > 1e-12, np.minimum(np.maximum(lower, 1e-300), kappa), kappa)
             if (lower > (1 - 1e-13) * kappa).all():
                 return lower
             kappa = lower

@@ -128,7 +128,8 @@ def of_poles(bands: Bands, n: float, z: Complex) -> Complex:
         return on_real_axis(bands, n, z.real.ravel()).reshape(z.shape).astype(complex)
     radius = abs(z).astype(float)
     final_angle = np.angle(-z.conj())  # Angles are measured from the negative real axis.
-    kappa = bands.kappa(radius, n).astype(complex)
+    radii, places = np.unique(radius, return_inverse=True)  # The poles of a circle share their start.
+    kappa = bands.kappa(radii, n)[places].astype(complex)
     angle = np.pi / _ARC_RATIO
     while angle > max(final_angle.min(), _LEAST_ANGLE):
         stop = np.where(final_angle < angle, -radius * np.exp(-1j * angle), z)
