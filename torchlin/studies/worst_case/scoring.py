@@ -1,7 +1,7 @@
 """A problem that the search found, scored again by the tuner of study=compare, and then by sampling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -11,7 +11,6 @@ import numpy as np
 
 from torchlin.evaluate.by_prediction import Predictor
 from torchlin.evaluate.curve import standard_error
-from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.caveats import Kind
 from torchlin.problems import Table
@@ -20,7 +19,7 @@ from torchlin.settings.plain_data import describe
 from torchlin.studies.worst_case.dominance import RIVALS, Dominance
 from torchlin.studies.worst_case.questions import Case, Question
 from torchlin.studies.worst_case.tightness import Tightness
-from torchlin.tune.axes import Listed, SearchSpace, Setting, described
+from torchlin.tune.axes import Listed, SearchSpace, Setting
 from torchlin.tune.best_setting import shared_evaluator, tune
 from torchlin.tune.rows import SettingRow, best_of
 from torchlin.tune.scan import Scan
@@ -114,26 +113,22 @@ def _only(space: SearchSpace, setting: Setting) -> SearchSpace:
     """The space that holds only this setting. A grid stays one, or else the knob that it replaced would be tuned."""
     grid = {key: [value] for key, value in setting.items() if space.is_in_grid(key)}
     fixed = {key: value for key, value in setting.items() if key not in grid}
-    return replace(space, fixed={**space.fixed, **fixed}, grid=grid, free=False)
+    return replace(space, fixed={**space.fixed, **fixed}, grid=grid)
 
 
-def _at_hint(evaluator: Evaluator, space: SearchSpace, rows: Sequence[SettingRow]) -> list[SettingRow]:
-    """The row of the search's worst setting, unless `rows` has it.
-
-    The tuner seeks the least risk, so with several keys it may never come near the setting at which a bound is worst.
-    """
-    setting = described(space.hint)
-    if any(row.algo == space.name and row.setting == setting for row in rows):
-        return []
-    (row,) = tune(evaluator, _only(space, space.hint), LABEL, is_candidate=True)
-    return [replace(row, setting=setting, best=False)]
+def _spaces(question: Question, case: Case) -> Iterator[SearchSpace]:
+    """What the tuner is given. It seeks the least risk, and may never come near a setting at which a bound is worst."""
+    spaces = {scan.space.name: scan.space for scan in question.scans}
+    yield from (replace(space, hint=case.settings.get(name, {})) for name, space in spaces.items())
+    if isinstance(question, Tightness):
+        yield from (_only(spaces[name], setting) for name, setting in case.settings.items())
 
 
 def scored(question: Question, case: Case, spec: Spec, tuning_trials: int) -> list[WorstRow]:
     """The tuner's rows on the case's problem. There are none if its answer has a warning, or is at the reach."""
     problem = case.problem.tidied(negligible=_NEGLIGIBLE * case.risk)
     spec = replace(spec, problem=problem.table)
-    spaces = [replace(scan.space, hint=case.settings.get(scan.space.name, {})) for scan in question.scans]
+    spaces = list(_spaces(question, case))
     try:
         if spec.method == "predict" and _has_warning(question, case, spec):
             return []
@@ -142,13 +137,12 @@ def scored(question: Question, case: Case, spec: Spec, tuning_trials: int) -> li
         in_sample = copy(evaluator)
         in_sample.tuning = evaluator.reported
         ours = [scan.space.name for scan in question.ours] if isinstance(question, Dominance) else []
-        rows = [
-            row
-            for space in spaces
-            for row in tune(in_sample if space.name in ours else evaluator, space, LABEL, not ours)
-        ]
-        if isinstance(question, Tightness):
-            rows += [row for space in spaces if space.hint for row in _at_hint(evaluator, space, rows)]
+        rows: list[SettingRow] = []
+        for space in spaces:
+            known = [row.setting for row in rows if row.algo == space.name]
+            trials = in_sample if space.name in ours else evaluator
+            tuned = tune(trials, space, LABEL, with_bounds=not ours, is_candidate=not ours)
+            rows += [row for row in tuned if row.setting not in known]
     except SettingError:
         return []
     returns_zero: list[str] = []
