@@ -1,15 +1,18 @@
-"""Numerical evidence on the questions of the paper's Section 7. All of it takes about forty minutes on one core.
+"""Numerical evidence on the questions of the paper's Section 7. All of it takes about 45 minutes on one core.
 
-python examples/open_questions.py [constants] [fast_spectra] [signed] [paper_limits] [reuse] [warm_up] [reverse]
+Name some of the PARTS to run only those, as in: python examples/open_questions.py constants reuse
 """
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+
+import numpy as np
 
 import torchlin
 from torchlin.algorithms import GD, Knob, MultiEpochSGD, Ridge, TailSGD
-from torchlin.problems import Exponential, PowerLaw, Table
+from torchlin.bounds import gd_upper_sgd_type
+from torchlin.problems import Exponential, Polylog, PowerLaw, Spike, Table
 
 
 def show(question, study):
@@ -23,8 +26,10 @@ def show(question, study):
         print(f"  at n={each['n']:g}: noise_var {each['noise_var']:.6g}, {each['bands']}", flush=True)
 
 
-def constants(n=(512, 1e4, 1e8)):
+def constants():
+    n = 512, 1e4, 1e8
     show("GD over ridge (Theorem 3.2)", torchlin.worst_case(["gd"], ["ridge"], n=n))
+    show("gradient flow over ridge", torchlin.worst_case(["gradient_flow"], ["ridge"], n=(512, 1e4, 1e6)))
     show("PCR over GD", torchlin.worst_case(["pcr"], ["gd"], n=n))
 
 
@@ -137,6 +142,37 @@ def paper_limits():
         )
 
 
+def more_epochs(epochs=(1, 16, 256), n=(1e4, 1e6, 1e10, 1e11, 1e12)):
+    """On a hard power law, a fixed number of epochs against tuned GD. SGD's step falls linearly from 0.25/trace."""
+    problem = PowerLaw(r=0.1)
+    gd = torchlin.rates(["gd"], problem, n=n, method="predict").best["risk"]
+    for count in epochs:
+        algo = MultiEpochSGD(epochs=count, schedule="linear", lr="0.25/trace")
+        risks = [torchlin.run(algo, problem, n=size, method="predict").summary["risk"]["final"] for size in n]
+        ratios = ", ".join(f"{ratio:.3g} at n={size:g}" for ratio, size in zip(risks / gd, n, strict=True))
+        exponent = np.log(risks[-2] / risks[-1]) / np.log(n[-1] / n[-2])
+        print(f"{count} epochs over GD: {ratios}; SGD's last exponent {exponent:.3f}", flush=True)
+
+
+def gaussian_form(at, t):
+    return gd_upper_sgd_type(replace(at, gaussian=True), t, at.lr).value
+
+
+def designs(n=(16, 32, 64, 128)):
+    """Theorem 4.3 has a tighter form for Gaussian data. Does that form bound GD's risk on other data too?"""
+    problems = Spike(alpha=0.25, noise_var=0), Polylog(noise_var=0)
+    for design in "gaussian", "rademacher", "uniform":
+        keys = {"method": "exact", "data": {"design": design}, "overlay": {"gaussian_form": gaussian_form}}
+        runs = [torchlin.run(GD(steps=8 * size), problem, n=size, **keys) for problem, size in product(problems, n)]
+        worst = max((run.curves["excess_risk"] / run.curves["gaussian_form"])[1:].max() for run in runs)
+        print(f"GD's risk over the Gaussian form, on {design} data: at most {worst:.3g}", flush=True)
+
+
+PARTS = constants, fast_spectra, signed, paper_limits, reuse, warm_up, reverse, more_epochs, designs
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("constants", "fast_spectra", "signed", "paper_limits", "reuse", "warm_up", "reverse"):
-        globals()[name]()
+    parts = {part.__name__: part for part in PARTS}
+    if unknown := [name for name in sys.argv[1:] if name not in parts]:
+        sys.exit(f"There is no part {unknown[0]}. Choose from: {', '.join(parts)}.")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -117,6 +117,15 @@ def short_search(monkeypatch):
 
 
 @pytest.fixture
+def token_search(monkeypatch, short_search):
+    """study=worst_case makes each of its moves, but so few times that what it finds is left to luck."""
+    short_search(4)
+    monkeypatch.setattr("torchlin.studies.worst_case.problems._FROM_N", [10])
+    monkeypatch.setattr("torchlin.studies.worst_case.search._CLOSER_LOOKS", 1)
+    monkeypatch.setattr("torchlin.studies.worst_case.search._LOOKED_AT_AGAIN", 1)
+
+
+@pytest.fixture
 def no_family(monkeypatch):
     """study=worst_case fits no formula to its counterexamples."""
     monkeypatch.setattr("torchlin.studies.worst_case.family_from", lambda *_: [])

@@ -28,14 +28,15 @@ def small(words):
     if keys.get("study") == "scaling":
         sizes = ["study.compute=[100]"]
     if keys.get("study") == "worst_case":
-        sizes = ["study.n=[64]", "study.bands=1"]
+        sizes = ["study.n=[32]", "study.bands=1"]
     dropped = ("hydra", "study.jobs", *(size.partition("=")[0] + "=" for size in sizes))  # Launchers have their tests.
     return [word for word in words if not word.startswith(dropped)] + sizes
 
 
 @pytest.fixture
-def clone(cli, short_search, short_scan, no_family):
-    short_search(4)
+def clone(cli, token_search, short_scan, no_family, monkeypatch):
+    search = torchlin.worst_case
+    monkeypatch.setattr(torchlin, "worst_case", lambda *algos, **keys: search(*algos, **keys | {"n": 32, "bands": 1}))
     shutil.copytree(ROOT / "examples", "examples")
 
 
@@ -78,8 +79,11 @@ def test_a_page_works_as_shown(cli, clone, page):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs(cli, clone, example, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [example.name])
-    if example.name == "open_questions.py":  # It takes half an hour.
-        runpy.run_path(str(example))["constants"](n=512)
+    if example.name == "open_questions.py":  # All of it takes most of an hour.
+        parts = runpy.run_path(str(example))
+        parts["constants"]()
+        parts["more_epochs"](epochs=[1], n=(100, 200))
+        parts["designs"](n=[8])
     else:
         runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out

@@ -7,11 +7,11 @@ import pytest
 from pytest import approx
 
 from torchlin.problems import PowerLaw
-from torchlin.studies.paper import CLAIMS, MEASUREMENTS, Paper, measurements, open_questions, rules
+from torchlin.studies.paper import CLAIMS, MEASUREMENTS, Paper, measurements, rules
 
 
-def measure(*names, parts=slice(None)):
-    units = [(f"{name}: {part}", unit) for name in names for part, unit in MEASUREMENTS[name](0)][parts]
+def measure(*names):
+    units = [(f"{name}: {part}", unit) for name in names for part, unit in MEASUREMENTS[name](0)]
     return Paper().evidence({name: unit.work() for name, unit in units})
 
 
@@ -65,12 +65,3 @@ def test_fixed_design_risk_equals_the_matrices():
     matrices = literal.ridge_matrix(X, 1 / (40 * lr)), literal.sgd(X, np.eye(30), [np.arange(30)] * 40, [lr] * 40)[-1]
     risks = [row.risk for row in measurements.fixed_design_rows("", PowerLaw(), 30, np.array([40.0]))]
     assert risks == approx([sum(literal.bias_and_variance(matrix, sample)) for matrix in matrices])
-
-
-def test_open_questions_are_reported_without_verdicts(monkeypatch):
-    monkeypatch.setattr(open_questions, "_RIVALS_N", 12)
-    monkeypatch.setattr(open_questions, "SAMPLED_N", 32)
-    monkeypatch.setattr(open_questions, "_DESIGN_N", (16, 32))
-    monkeypatch.setattr(open_questions, "_OVERSHOOT", (1, 1.9))
-    sections = open_questions.sections(measure("open_questions", parts=slice(3, None)))
-    assert len(sections) == 3 and not any(section.verdict or "nan" in section.finding for section in sections)

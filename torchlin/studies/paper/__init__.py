@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -13,11 +13,10 @@ from torchlin.report.content import Control, Printed, Report, Section, Trace
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError, choice
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
-from torchlin.studies.paper import bound_claims, dominance_claims, measurements, open_questions, rate_claims
+from torchlin.studies.paper import bound_claims, dominance_claims, measurements, rate_claims
 from torchlin.studies.paper.rules import CONTRADICTED, REPRODUCED
 from torchlin.tune.rows import SettingRow
 
-OPEN = "open_questions"
 _UNORDERED = bound_claims.CLAIMS | dominance_claims.CLAIMS | rate_claims.CLAIMS
 _ORDER = """proposition_2_1 proposition_2_2 theorem_3_1 theorem_3_2 theorem_4_1 theorem_4_2 theorem_4_3 example_1
 theorem_4_4 proposition_5_1 corollary_5_2 corollary_5_3 corollary_5_4 appendix_a table_1 table_2 figure_1"""
@@ -30,7 +29,6 @@ MEASUREMENTS = {
     "log_base": measurements.log_base,
     "spectra": measurements.spectra,
     "fixed_design": measurements.fixed_design,
-    OPEN: open_questions.measure,
 }
 _INTRODUCTION = (
     'The claims of "Risk Comparisons in Linear Regression" (Wu, Bartlett, Kakade, Lee and Yu), measured. Risks at '
@@ -62,10 +60,6 @@ def _for_rules(row: Row) -> dict[str, Any]:
     return {"trusted": row.status == "finished", "variance": row.variance, "row": row} | terms
 
 
-def _command(name: str, seed: int) -> str:
-    return f"python -m torchlin study=paper study.claims={name} seed={seed}"
-
-
 def _judged(name: str, evidence: pd.DataFrame, seed: int) -> tuple[Section, dict[str, Any]]:
     """Judge a claim and its control. Return the claim's section of the report, and its entry in summary.json."""
     claim = CLAIMS[name]
@@ -82,7 +76,7 @@ def _judged(name: str, evidence: pd.DataFrame, seed: int) -> tuple[Section, dict
         control=control,
         figures={name: found.panels},
         table=found.table,
-        command=_command(name, seed),
+        command=f"python -m torchlin study=paper study.claims={name} seed={seed}",
     )
     return section, {"verdict": found.verdict, "evidence": found.evidence, "control": control._asdict()}
 
@@ -91,7 +85,7 @@ def _verdict_table(sections: Sequence[Section]) -> list[list[str]]:
     table = [["", "the claim", "its false twin"]]
     for section in sections:
         control_verdict = section.control.verdict if section.control else ""
-        table.append([section.title, section.verdict or "measured", control_verdict])
+        table.append([section.title, section.verdict, control_verdict])
     return table
 
 
@@ -104,12 +98,10 @@ def _weak_rule_warnings(sections: Sequence[Section]) -> list[str]:
 
 
 def _answer(sections: Sequence[Section]) -> str:
-    if not (judged := [section for section in sections if section.verdict]):
-        return "No claim was checked. The findings are numerical evidence on the paper's open questions."
-    others = [f"{section.title} is {section.verdict}" for section in judged if section.verdict != REPRODUCED]
-    twins = [section.control.verdict == CONTRADICTED for section in judged if section.control]
+    others = [f"{section.title} is {section.verdict}" for section in sections if section.verdict != REPRODUCED]
+    twins = [section.control.verdict == CONTRADICTED for section in sections if section.control]
     answer = (
-        f"Claims reproduced: {len(judged) - len(others)} of {len(judged)}. "
+        f"Claims reproduced: {len(sections) - len(others)} of {len(sections)}. "
         f"False twins that the same rules contradict: {sum(twins)} of {len(twins)}."
     )
     return f"{answer} {listed(others)}." if others else answer
@@ -123,7 +115,7 @@ class Paper(Experiment):
 
     def _chosen(self) -> list[str]:
         """The names that `claims` selects, in the paper's order."""
-        every = [*CLAIMS, OPEN]
+        every = list(CLAIMS)
         given: Sequence[Any]
         if isinstance(self.claims, list | tuple):
             given = self.claims
@@ -136,9 +128,7 @@ class Paper(Experiment):
         return sorted({choice("study.claims", name, every) for name in given}, key=every.index)
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
-        needed: set[str] = set()
-        for name in self._chosen():
-            needed.update(CLAIMS[name].measurements if name in CLAIMS else [OPEN])
+        needed = {measurement for name in self._chosen() for measurement in CLAIMS[name].measurements}
         return {
             f"{name}: {part}": unit
             for name, measure in MEASUREMENTS.items()
@@ -155,8 +145,6 @@ class Paper(Experiment):
         return pd.concat([self.table(rows), more], axis=1).astype({"n": float})
 
     def traces(self, unit: str, rows: Sequence[Row]) -> Iterator[Trace]:
-        if _measurement(unit) == OPEN:
-            return
         for row in rows:
             if isinstance(row, SettingRow) and row.best:
                 tag = f"{_measurement(unit)}/{row.problem}: tuned risk by 100 log10 n"
@@ -166,19 +154,13 @@ class Paper(Experiment):
         evidence = self.evidence(rows)
         sections, claims = [], {}
         for name in self._chosen():
-            if name == OPEN:
-                measured = evidence[evidence["measurement"] == OPEN]
-                command = _command(name, spec.seed)
-                sections += [replace(section, command=command) for section in open_questions.sections(measured)]
-            else:
-                section, claims[name] = _judged(name, evidence, spec.seed)
-                sections.append(section)
-        open_findings = {section.id: section.finding for section in sections if not section.verdict}
+            section, claims[name] = _judged(name, evidence, spec.seed)
+            sections.append(section)
         return Report(
             title="The paper, checked",
             introduction=_INTRODUCTION,
             sections=sections,
-            summary={"claims": claims, OPEN: open_findings},
+            summary={"claims": claims},
             printed=Printed(_answer(sections), [], [_verdict_table(sections)], [_HELD_FIXED]),
             warnings=_weak_rule_warnings(sections),
         )
