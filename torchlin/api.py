@@ -143,7 +143,8 @@ def scaling(algos: Algorithms = ("sgd",), problem: Problem | str = "power_law", 
 def worst_case(algos: Algorithms = ("gd",), against: Algorithms | None = None, **keys: Any) -> Study:
     """Search for the problem on which `algos` do worst against others, or against `bound`: a name, or a function.
 
-    The keys are `bound` and its `side`, the list `n`, `snr`, `bands` and `effort`, and those of `compare`.
+    A bound of your own needs `side`, "upper" or "lower". The other keys are the list `n`, `snr`, `bands` and `effort`,
+    and those of `compare`.
     """
     return _study("worst_case", "spike", {"algos": algos, "against": against, **keys})
 

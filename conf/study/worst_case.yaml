@@ -2,7 +2,7 @@ _target_: torchlin.studies.worst_case.WorstCase
 algos: [gd] # the least tuned risk among these,
 against: null # over the least among these, such as [ridge];
 bound: null # or else over a bound: its name, or your module.function
-side: null # upper or lower: which kind of bound it is; by default its name tells
+side: null # upper or lower: which kind of bound it is; a bound of your own needs it
 n: [1e4, 1e6, 1e8]
 snr: 1 # the signal is at most this many times the noise; inf allows no noise
 bands: 3 # of equal eigenvalues, at most

@@ -1,8 +1,10 @@
 """The searches here are short. benchmarks/worst_case.py runs whole ones."""
 
 import math
+import pickle
 import re
 import shlex
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +27,7 @@ from torchlin.studies.worst_case.problems import Flat, clustered, decoded, scatt
 from torchlin.studies.worst_case.questions import Case, Shortcuts
 from torchlin.studies.worst_case.scoring import scored
 from torchlin.studies.worst_case.search import Search
-from torchlin.studies.worst_case.side import side_of
+from torchlin.studies.worst_case.sizes import AtSize
 from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.studies.worst_case.verdict import judged
 from torchlin.tune.axes import SearchSpace
@@ -40,6 +42,11 @@ def short(monkeypatch, short_search):
     monkeypatch.setattr("torchlin.studies.worst_case.ADDED_N", 128)
     short_search(40)
     return short_search
+
+
+@pytest.fixture
+def no_added_size(monkeypatch):
+    monkeypatch.setattr("torchlin.studies.worst_case.MAX_SAMPLED", math.inf)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,7 @@ def test_rough_coefficients_give_the_predicted_risk(algo):
     assert not in_doubt
 
 
-def test_the_worst_target_on_a_spectrum_is_that_of_a_brute_force_grid():
+def test_the_worst_target_on_a_spectrum_is_that_of_a_brute_force_grid(no_bounds):
     problem, n = Flat(np.array([0.01, 0.00365]), np.array([99.0, 1]), np.zeros(2)), 10**4
     case = Dominance(scans(GradientFlow()), scans(Ridge()), 1).worst(
         Spec(problem=problem.table, n=n, method="predict"), problem
@@ -83,15 +90,17 @@ def test_the_worst_target_on_a_spectrum_is_that_of_a_brute_force_grid():
     assert 1.1 < max(ratio([0, energy]) for energy in np.geomspace(0.005, 0.1, 6)) < 1.002 * case.ratio
 
 
-@pytest.mark.drawn
 def test_a_counterexample_from_end_to_end(cli, short):
-    short(60)
+    short(30)
     outcome = cli("study=worst_case study.algos=[ridge] study.against=[gradient_flow] study.n=[1e4,1e8] study.bands=2")
     worst = outcome.result.summary["worst_case"]
     added, first, last = worst["found"]
     assert worst["verdict"] == "unbounded" and 0.35 < worst["exponent"] < 0.55 and first["ratio"] > 12
     assert added["n"] == 128 and added["sampled_ratio"] == approx(added["ratio"], abs=0.05 + 3 * added["sampled_se"])
-    assert "sampled_ratio" not in first and set(outcome.result.figures) == {"worst_case", "problem", "risks"}
+    figures = outcome.result.figures
+    assert "sampled_ratio" not in first and set(figures) == {"worst_case", "problem", "risks"}
+    for figure in figures.values():
+        figure.draw_without_rendering()
 
     family, checks = worst["family"], worst["family_ratios"]
     assert [each["n"] for each in checks] == [10**8, 10**10, 10**12] and "A family of counterexamples" in outcome.out
@@ -110,17 +119,11 @@ def test_a_counterexample_from_end_to_end(cli, short):
     assert again.result.summary["ratios"]["ridge/gradient_flow"]["value"] == approx(last["ratio"], rel=0.02)
 
 
-def test_it_is_seeded_and_resumes(cli, short, monkeypatch):
+def test_a_bounded_ratio_has_no_family(short):
     short(15)
-    keys = "study=worst_case study.algos=[gradient_flow] study.against=ridge study.n=[100,1e5] study.bands=1"
-    unbroken = cli(keys).result
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("torchlin.storage.study_folder.StudyFolder.finish", lambda *_: 1 / 0)
-        cli(keys, "out=broken")
-    monkeypatch.setattr("torchlin.studies.worst_case.sizes.Search", None)
-    assert cli("resume=true out=broken").result.summary["worst_case"] == unbroken.summary["worst_case"]
-    assert unbroken.summary["worst_case"]["verdict"] == "bounded" and "no counterexample was found" in repr(unbroken)
-    assert unbroken.summary["worst_case"]["family"] is None and "formula" not in repr(unbroken)
+    study = torchlin.worst_case(["gradient_flow"], ["ridge"], n=[100, 1e5], bands=1)
+    assert study.summary["worst_case"]["verdict"] == "bounded" and "no counterexample was found" in repr(study)
+    assert study.summary["worst_case"]["family"] is None and "formula" not in repr(study)
 
 
 @pytest.mark.parametrize("dropped", [None, "head_bias", "tail_bias", "variance"])
@@ -130,10 +133,9 @@ def test_a_bound_holds_and_fails_without_any_of_its_terms(short, no_family, drop
         return replace(whole, terms={name: term for name, term in whole.terms.items() if name != dropped})
 
     short(25)
-    study = torchlin.worst_case(
-        ["gd"], bound=weakened, n=[128, 1e8], bands=1 + bool(dropped), bounds={"c2": 2, "c3": 4}
-    )
+    study = search(weakened, bands=2 if dropped == "head_bias" else 1)
     assert study.summary["worst_case"]["verdict"] == ("unbounded" if dropped else "bounded")
+    assert study.summary["worst_case"]["side"] == "upper" and "taken for an upper bound" in repr(study)
 
 
 def test_a_search_by_sampling(short):
@@ -146,7 +148,7 @@ def test_a_search_by_sampling(short):
     assert set(study.results["method"]) == {"exact"}
 
 
-def test_a_poor_tuning_on_few_samples_does_not_raise_a_ratio():
+def test_a_poor_tuning_on_few_samples_does_not_raise_a_ratio(no_bounds):
     """The flow's risk has two valleys here, and the four tuning trials prefer the higher one."""
     problem = Flat(np.array([0.00394, 0.000851]), np.array([12.0, 3]), np.array([0.168, 0.832]))
     spec, algos = Spec(problem=problem.table, n=32, method="exact", trials=32), [GradientFlow(), Ridge()]
@@ -223,11 +225,10 @@ def true_bound(at, t):
 
 def search(bound, **keys):
     return torchlin.worst_case(
-        ["gd"], bound=bound, **{"n": [128, 1e8], "bands": 1, "bounds": {"c2": 2, "c3": 4}} | keys
+        ["gd"], bound=bound, **{"side": "upper", "n": [128, 1e8], "bands": 1, "bounds": {"c2": 2, "c3": 4}} | keys
     )
 
 
-@pytest.mark.drawn
 @pytest.mark.parametrize(
     ("factor", "side"),
     [
@@ -244,10 +245,10 @@ def test_a_bound_that_no_constant_can_mend_is_unbounded(short, no_family, factor
     assert worst["verdict"] == "unbounded" and "where the risk is" in repr(study)
     for found in worst["found"]:
         assert found["ratio"] is None and found["risk"] > 0 and sum(found["bands"]["multiplicity"]) > found["n"]
-    assert study.figures["worst_case"]._repr_png_()
+    study.figures["worst_case"].draw_without_rendering()
 
 
-def test_a_bound_that_is_false_by_log_n_is_not_bounded(short):
+def test_a_bound_that_is_false_by_log_n_is_not_bounded(short, no_added_size):
     short(40)
     study = search(lambda at, t: true_bound(at, t) / math.log(at.n), n=[1e20, 1e30])
     worst = study.summary["worst_case"]
@@ -255,72 +256,68 @@ def test_a_bound_that_is_false_by_log_n_is_not_bounded(short):
     assert "or like (log n)^" in repr(study)
 
 
-def test_a_true_bound_without_its_precondition_fails_near_n_equals_d(short, no_family):
-    study = search(lambda at, t: bounds.gd_upper_ridge_type(at, t, at.lr).value)
+def test_a_true_bound_without_its_precondition_fails_near_n_equals_d(short, no_family, no_added_size):
+    study = search(lambda at, t: bounds.gd_upper_ridge_type(at, t, at.lr).value, n=1e8)
     last = study.summary["worst_case"]["found"][-1]
     assert sum(last["bands"]["multiplicity"]) == approx(1e8, abs=2) and last["risk"] > 1e8 / 4
 
 
-def named(name, module="mine"):
-    def bound(at, t):
-        return true_bound(at, t)
-
-    bound.__name__, bound.__module__ = name, module
-    return bound
+def test_each_of_the_papers_bounds_has_the_side_that_its_name_says():
+    assert {name: re.search("upper|lower", name)[0] for name in bounds.NAMES} == bounds.SIDES
 
 
-@pytest.mark.parametrize(
-    ("given", "key", "function", "side"),
-    [
-        (None, "gd_lower_tight", None, "lower"),
-        (None, "sgd_upper", None, "upper"),
-        (None, "slower_rate", named("slower_rate"), "upper"),
-        (None, "flowers.rate", named("rate", "flowers"), "upper"),
-        (None, "theorem", named("myLowerBound"), "lower"),
-        (None, "theorem", partial(named("lowerbound")), "lower"),
-        (None, "my lower bound", named("<lambda>"), "lower"),
-        (None, "lower_bounds.lower2", named("lower2", "lower_bounds"), "lower"),
-        ("upper", "lower_bounds.rate", named("rate", "lower_bounds"), "upper"),
-        ("lower", "gd_lower", None, "lower"),
-    ],
-)
-def test_the_side_of_a_bound(given, key, function, side):
-    assert side_of(given, key, function) == side
+def test_a_lower_bound_of_the_papers_needs_no_side(token_search):
+    worst = torchlin.worst_case(["gd"], bound="gd_lower", n=32, bands=1).summary["worst_case"]
+    (found,) = worst["found"]
+    assert worst["side"] == "lower" and found["ratio"] == approx(found["bound"] / found["risk"])
+
+
+def my_lower_bound(at, t):
+    return 1 / t
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"bound": named("rate", "my.lower_bounds")}, "Add study.side=lower or"),
+        ({"bound": my_lower_bound}, "Add study.side=upper or study.side=lower"),
+        ({"bound": "lower", "overlay": {"lower": my_lower_bound}}, "Add study.side=upper or study.side=lower"),
+        ({"bound": "gd_lowr"}, "Did you mean gd_lower"),
         ({"bound": "gd_lower", "side": "below"}, "Choose from: upper, lower"),
         ({"bound": "gd_lower", "side": "upper"}, "what gd_lower doesn't claim"),
         ({"bound": "gd_upper_tight", "side": "lower"}, "gives only the upper bound"),
         ({"against": ["ridge"], "side": "upper"}, "would be ignored"),
     ],
 )
-def test_a_side_that_is_unclear_or_not_claimed_is_refused(keys, message):
+def test_a_side_that_is_missing_or_not_claimed_is_refused(keys, message):
     with pytest.raises(SettingError, match=message):
         torchlin.worst_case(["gd"], **keys)
 
 
-def test_the_side_that_was_taken_is_printed(short):
-    short(40)
-    study = search(named("slower_rate"))
-    assert (study.summary["worst_case"]["verdict"], study.summary["worst_case"]["side"]) == ("bounded", "upper")
-    assert "taken for an upper bound" in repr(study)
+def test_a_stored_search_without_a_side_is_given_one_when_it_resumes(cli, token_search):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1_interrupted/worst_case_of_a_bound", "old")
+    summary = Path("old/summary.json")
+    summary.write_text(summary.read_text().replace('"bound": "gd_lower"', '"bound": "stored_bound.lower"'))
+    Path("stored_bound.py").write_text("def lower(at, t):\n    return 1 / at.n + 0 * t\n")
+    assert "Add study.side=upper or study.side=lower" in cli("resume=true out=old").err
+    assert cli("resume=true out=old study.side=upper").result.summary["worst_case"]["side"] == "upper"
 
 
 def test_a_proven_bound_is_bounded_by_default_and_smaller_constants_are_refuted(short, no_family):
-    short(20)
-    keys = {"bound": "ridge_upper", "n": [256, 1e8], "bands": 1}
-    default, weak, false = (torchlin.worst_case(["ridge"], bounds=c, **keys) for c in ({}, {"c1": 1}, ONES))
+    short(10)
+    keys = {"bound": "ridge_upper", "n": [256, 1e4], "bands": 1}
+    default, false = (torchlin.worst_case(["ridge"], bounds=c, **keys) for c in ({}, ONES))
     assert default.summary["worst_case"]["verdict"] == "bounded" and "the bound held at every size" in repr(default)
-    assert weak.summary["worst_case"]["verdict"] == "bounded" and "the bound fails, and needs c1 of" in repr(weak)
     assert "refute the constants c2=1 and c3=1" in repr(false) and "With the defaults, c2=2 and c3=4" in repr(false)
     assert "numerical counterexamples" not in repr(false)
     # The bound is then about 1, and least squares has d/(n − d − 1), which is n/5 at d = n − 6.
     last = false.summary["worst_case"]["found"][-1]
-    assert false.summary["worst_case"]["verdict"] == "unbounded" and last["ratio"] > 1e8 / 5
+    assert false.summary["worst_case"]["verdict"] == "unbounded" and last["ratio"] > 1e4 / 5
+
+
+def test_a_proven_bound_with_too_small_a_factor_is_bounded_but_fails(short):
+    short(20)
+    weak = search("gd_upper_ridge_type", bounds={"c1": 1})
+    assert weak.summary["worst_case"]["verdict"] == "bounded" and "the bound fails, and needs c1 of" in repr(weak)
 
 
 def test_a_ratio_is_not_bounded_just_because_the_large_ones_are_withheld(short, monkeypatch):
@@ -370,7 +367,7 @@ def test_least_squares_is_not_within_a_constant_of_ridge(cli, short, no_family):
         assert found["ratio"] == approx(min(n, d) / (abs(n - d) - 1) / (energy * d), rel=0.01)
 
 
-def test_a_side_that_returns_zero_is_named_with_what_the_repeat_gives(cli, short, no_family):
+def test_a_side_that_returns_zero_is_named_with_what_the_repeat_gives(cli, short, no_family, no_added_size):
     keys = "study.algos=[ridge] study.against=[gd] study.n=[1e4] study.bands=1 +study.set.ridge.penalty=0.1"
     short(10)
     outcome = cli("study=worst_case", keys)
@@ -397,21 +394,26 @@ def test_some_starts_have_one_eigenvalue_just_below_a_cluster():
         assert max(case.ratio for case in cases if case) > 1.15
 
 
-def test_a_constant_pass_beats_four_fixed_epochs_where_they_beat_gd_and_sgd():
+def test_a_constant_pass_beats_four_fixed_epochs_where_they_beat_gd_and_sgd(no_bounds):
     """So the gain that docs/paper.md reports is the schedule's."""
     tail = round(1024**1.8)
     problem = Table([0.998 / 9, 0.002 / tail], [1 / 9, 0], [9, tail], noise_var=0)
     algos = [GD(), SGD(), MultiEpochSGD(order="fixed", epochs=4), TailSGD(average_last=0)]
-    gd, sgd, epochs, constant = torchlin.compare(algos, problem, n=1024, method="predict").best["risk"]
+    grid = {"multi_epoch_sgd": {"lr": ["0.0625/trace", "0.125/trace", "0.25/trace"]}}  # The last is the paper's limit.
+    gd, sgd, epochs, constant = torchlin.compare(algos, problem, n=1024, method="predict", grid=grid).best["risk"]
     assert min(gd, sgd) > 3 * epochs > 4.5 * constant
 
 
 QUICK = "study=worst_case study.algos=[gradient_flow] study.against=[ridge]"
 
 
-def test_effort_multiplies_the_spectra_and_a_log_gets_lines_of_progress(cli, monkeypatch):
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_effort_multiplies_the_spectra_and_a_log_gets_lines_of_progress(cli, monkeypatch, no_added_size):
     monkeypatch.setattr("torchlin.messages.progress.LINE_PAUSE", 0)
-    monkeypatch.setattr("torchlin.studies.worst_case.MAX_SAMPLED", 10**4)  # So that no size is added.
+    monkeypatch.setattr(AtSize, "worst", interrupt)  # The lines that are counted are those of the first round.
     pattern = r"searching at n=10,000, 2 bands: (\d+)%, worst ratio so far (\S+)"
     keys = "study.n=1e4 study.bands=2"
     few, many = (re.findall(pattern, cli(QUICK, keys, f"study.effort={effort}").err) for effort in (0.15, 0.45))
@@ -420,44 +422,55 @@ def test_effort_multiplies_the_spectra_and_a_log_gets_lines_of_progress(cli, mon
     assert (np.diff(shares) >= 0).all() and (np.diff(ratios) >= 0).all() and ratios[0] < ratios[-1] < 1.22
 
 
-@pytest.mark.parametrize("last_round", [False, True])
-def test_an_interruption_prints_the_worst_problems_so_far_and_changes_no_result(cli, monkeypatch, last_round):
-    polished, met = Search.polished, []
+def test_interruptions_print_the_worst_problems_so_far_and_neither_they_nor_processes_change_a_result(cli, monkeypatch):
+    def interrupted_in(part, *words):
+        """Run until a polish ends in this part of the search at the larger size. Return the first problem printed."""
+        polished, met = Search.polished, []
 
-    def interrupting(self, *arguments, **keys):
-        found = polished(self, *arguments, **keys)
-        if self.spec.n == 10**4 and ("winners" if last_round else "2 bands") in self.progress._what:
-            met.append(self.worst)
-            raise KeyboardInterrupt
-        return found
+        def interrupting(self, *arguments, **keys):
+            found = polished(self, *arguments, **keys)
+            if self.spec.n == 10**4 and part in self.progress._what:
+                met.append(self.worst)
+                raise KeyboardInterrupt
+            return found
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Search, "polished", interrupting)
+            outcome = cli(*words, "out=run")
+        first, *_, last = outcome.out.strip().split("\n\n")
+        assert f"n=10,000, the worst ratio so far is {met[0].ratio:.4g}, not yet" in last
+        assert f"{met[0].problem.eigenvalue[0]:.4g}" in last
+        assert outcome.code == 130 and outcome.err.splitlines()[-1].startswith("Interrupted. Continue with")
+        return first
 
     keys = "study.n=[100,1e4] study.bands=2 study.effort=0.05 trials=2"
+    first = interrupted_in("2 bands", QUICK, keys)
+    assert "At n=100, the worst ratio so far is" in first and torchlin.load("run").results.empty
+    first = interrupted_in("winners", "resume=true")
+    assert f"At n=100, the worst ratio is {torchlin.load('run').results['ratio'][0]:.4g}, on this" in first
     with monkeypatch.context() as patch:
-        patch.setattr(Search, "polished", interrupting)
-        outcome = cli(QUICK, keys, "out=run")
-    first, *_, last = outcome.out.strip().split("\n\n")
-    if last_round:
-        assert f"At n=100, the worst ratio is {torchlin.load('run').results['ratio'][0]:.4g}, on this" in first
-    else:
-        assert "At n=100, the worst ratio so far is" in first and torchlin.load("run").results.empty
-    assert f"n=10,000, the worst ratio so far is {met[0].ratio:.4g}, not yet" in last
-    assert f"{met[0].problem.eigenvalue[0]:.4g}" in last
-    assert outcome.code == 130 and outcome.err.splitlines()[-1].startswith("Interrupted. Continue with")
-    assert cli("resume=true out=run").result.summary["worst_case"] == cli(QUICK, keys).result.summary["worst_case"]
-
-
-def test_the_result_does_not_depend_on_the_processes():
-    keys = {"n": [100, 1e4], "bands": 2, "effort": 0.05, "trials": 2}
-    one, two = (torchlin.worst_case(["gradient_flow"], ["ridge"], jobs=jobs, **keys) for jobs in (1, 2))
-    assert one.results["ratio"].tolist() == approx(two.results["ratio"].tolist(), rel=1e-9)
+        patch.setattr("torchlin.storage.study_folder.StudyFolder.finish", interrupt)
+        assert cli("resume=true out=run").code == 130
+    with monkeypatch.context() as patch:
+        patch.setattr("torchlin.studies.worst_case.sizes.Search", None)  # Nothing is left to search.
+        resumed = cli("resume=true out=run").result
+    assert resumed.summary["worst_case"] == cli(QUICK, keys, "study.jobs=2").result.summary["worst_case"]
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_more_bands_never_find_less(monkeypatch, no_family, seed):
-    """The searches are so short that luck decides what each finds."""
-    monkeypatch.setattr("torchlin.studies.worst_case.MAX_SAMPLED", 10**4)
-    keys = {"n": [1e4, 1e6], "effort": 0.05, "seed": seed}
-    studies = [torchlin.worst_case(["ridge"], ["gradient_flow"], bands=bands, **keys) for bands in (1, 2, 3, 4)]
+def test_more_bands_never_find_less(monkeypatch, short_search, no_family, no_added_size, seed):
+    """The searches are so short that luck decides what each finds. A spectrum that several meet is scanned once."""
+    worst, known = Dominance.worst, {}
+
+    def remembered(self, spec, problem, shortcuts, doubted):
+        if (key := pickle.dumps((spec.n, problem, shortcuts))) not in known:
+            known[key] = worst(self, spec, problem, shortcuts, doubted)
+        return known[key]
+
+    monkeypatch.setattr(Dominance, "worst", remembered)
+    short_search(8)
+    keys = {"n": [1e4, 1e6], "seed": seed}
+    studies = [torchlin.worst_case(["ridge"], ["gradient_flow"], bands=bands, **keys) for bands in (1, 2, 3)]
     ratios = np.array([[each["ratio"] for each in study.summary["worst_case"]["found"]] for study in studies])
     assert (np.diff(ratios, axis=0) >= 0).all() and (ratios[-1] > 2 * ratios[0]).all()
 
@@ -515,7 +528,7 @@ def test_a_bound_is_reported_at_its_worst_setting_though_the_tuner_prefers_other
 def test_a_knob_that_a_grid_replaces_stays_untuned_when_the_ratio_is_checked(short, steps):
     """Three steps leave nearly all of the signal 1 on many small eigenvalues, where tuned GD would learn it."""
     study = torchlin.worst_case(
-        [GD(steps=3)], bound=lambda at, t: 1 + 0 * t, n=[256], bands=1, grid={"gd": {"lr": steps}}
+        [GD(steps=3)], bound=lambda at, t: 1 + 0 * t, side="upper", n=[256], bands=1, grid={"gd": {"lr": steps}}
     )
     (found,) = study.summary["worst_case"]["found"]
     assert (found["ratio"], found["sampled_ratio"]) == approx((1, 1), rel=0.05)

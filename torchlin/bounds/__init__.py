@@ -8,3 +8,7 @@ OF_GD = gd_upper_ridge_type, gd_lower, gd_upper_sgd_type, gd_upper_tight, gd_low
 OF_RIDGE = ridge_upper, ridge_lower
 OF_SGD = sgd_upper, sgd_lower
 NAMES = tuple(bound.__name__ for bound in (*OF_GD, *OF_RIDGE, *OF_SGD))
+SIDES = {
+    **{b.__name__: "upper" for b in (gd_upper_ridge_type, gd_upper_sgd_type, gd_upper_tight, ridge_upper, sgd_upper)},
+    **{b.__name__: "lower" for b in (gd_lower, gd_lower_tight, ridge_lower, sgd_lower)},
+}

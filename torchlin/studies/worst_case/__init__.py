@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
 
+from torchlin.bounds import SIDES
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.wording import brief, number
@@ -25,7 +26,6 @@ from torchlin.studies.worst_case.questions import Question
 from torchlin.studies.worst_case.report import Asked, Bound, problem_text, report_of, unconfirmed_text
 from torchlin.studies.worst_case.rounds import PointRow
 from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow
-from torchlin.studies.worst_case.side import side_of
 from torchlin.studies.worst_case.sizes import AtSize
 from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.studies.worst_case.verdict import judged
@@ -105,9 +105,23 @@ class WorstCase(AlgorithmStudy):
         overlay: dict[str, Any] = {**spec.overlay, self._bound_name(): self.bound} if is_own else dict(spec.overlay)
         return replace(spec, problem=PLAIN_PROBLEM, method=method, overlay=overlay)
 
-    def _side(self, spec: Spec) -> str:
-        """Whether the bound is an upper or a lower one. `spec` has it in its overlay, if it is the user's."""
-        return side_of(self.side, self._bound_name(), spec.overlay.get(self._bound_name()))
+    def _side(self) -> str:
+        """Whether the bound is an upper or a lower one."""
+        name = self._bound_name()
+        if self.side is None:
+            if name not in SIDES:
+                raise SettingError(
+                    f"The search needs to know which side of the risk your bound {name} is on. Add study.side=upper "
+                    "or study.side=lower."
+                )
+            return SIDES[name]
+        side = choice("study.side", self.side, ("upper", "lower"))
+        if side != SIDES.get(name, side):
+            raise SettingError(
+                f"study.side={side} tests what {name} doesn't claim: its theorem gives only the {SIDES[name]} bound. "
+                "Leave study.side out."
+            )
+        return side
 
     def _question(self, spec: Spec, makers: Mapping[str, Maker]) -> Question:
         if bool(self.against) == bool(self.bound) or not self.algos:
@@ -122,7 +136,9 @@ class WorstCase(AlgorithmStudy):
         scans = {space.name: Scan(space, tuning, spacing) for space in self._spaces(makers)}
         if self.against:
             return Dominance([scans[name] for name in self.algos], [scans[name] for name in self.against], snr)
-        return Tightness(list(scans.values()), self._bound_name(), self._side(spec) == "lower", snr)
+        jobs = [typical_jobs(replace(spec, n=self._sizes()[0]), scan.space)[0] for scan in scans.values()]
+        bound = choice("study.bound", self._bound_name(), dict.fromkeys(b for job in jobs for b in job.plan.bounds))
+        return Tightness(list(scans.values()), bound, self._side() == "lower", snr)
 
     def units(self, spec: Spec, makers: Mapping[str, Maker]) -> dict[str, Unit]:
         spec, sizes, works = self._spec(spec), self._sizes(), {}
@@ -133,14 +149,10 @@ class WorstCase(AlgorithmStudy):
             warn_of_long_work(at, spaces)
             shared_evaluator(at, spaces, 0)
             jobs = [typical_jobs(at, scan.space)[0] for scan in question.scans]
-            if self.bound:
-                choice(
-                    "study.bound", self._bound_name(), dict.fromkeys(name for job in jobs for name in job.plan.bounds)
-                )
             spectra = math.ceil(effort * _spectra(question, at, jobs))
             works[at.n] = AtSize(question, at, spectra, self._tuning_trials(spec))
 
-        for_bound = f" for the {self._side(spec)} bound" if self.bound else ""
+        for_bound = f" for the {self._side()} bound" if self.bound else ""
         first: dict[str, Unit] = {}
         names = {n: [f"the first round{for_bound} at n={n}, bands={b}" for b in range(1, bands + 1)] for n in works}
         for fewer, (n, work) in product(range(bands), works.items()):
@@ -170,7 +182,7 @@ class WorstCase(AlgorithmStudy):
 
     def report(self, spec: Spec, rows: Rows) -> Report:
         spec = self._spec(spec)
-        bound = Bound(self._bound_name(), self._side(spec)) if self.bound else None
+        bound = Bound(self._bound_name(), self._side()) if self.bound else None
         asked = Asked(self.algos, self.against or (), bound, self._sizes(), self.bands, self.snr, spec.constants)
         family = next((row for (row,) in _of_type(rows, FamilyRow)), None)
         return report_of(asked, _of_type(rows, WorstRow), family)
