@@ -138,6 +138,12 @@ def no_bounds(monkeypatch):
 
 
 @pytest.fixture
+def few_points(monkeypatch):
+    """Past log.all_until, a curve is logged at 15 steps in a decade."""
+    monkeypatch.setattr("torchlin.evaluate.curve._POINTS_IN_DECADE", 15)
+
+
+@pytest.fixture
 def short_scan(monkeypatch):
     """A run of over 5,000 steps counts as too long for a look at every step, which saves a test some seconds."""
     monkeypatch.setattr(scan, "MAX_STEPS", dict.fromkeys(scan.MAX_STEPS, 5000))

@@ -94,15 +94,15 @@ def linear_risks(update, states, lam, m, energy, noise_var, n, lr, batch_size=1,
     moments = np.zeros((len(lam), k + 1, k + 1), dtype=np.longdouble)
     moments[:, k, k] = energy
     error = units[0] - units[k]
-    risks = [sum(energy)]
+    risks, d, D, b = [sum(energy)], sum(m), np.zeros_like(units), np.zeros(k + 1)
     for t in range(1, steps + 1):
-        at, points = SimpleNamespace(t=t, steps=steps, lr=lr, n=n, d=sum(m), batch_size=batch_size), []
+        at, points = SimpleNamespace(t=t, steps=steps, lr=lr, n=n, d=d, batch_size=batch_size), []
         changes = np.array(update(at, tuple(units[:k].copy()), lambda point: points.append(point + 0) or units[k]))  # noqa: B023
-        b, c = np.append(changes[:, k], 0), points[0] - units[k]
-        P = units + np.pad(changes[:, :k], (0, 1)) + lam[:, None, None] * np.outer(b, c)
+        D[:k, :k], b[:k], c = changes[:, :k], changes[:, k], points[0] - units[k]
         own = moments @ c @ c
         rows = min(batch_size, n - (t - 1) * batch_size)
         noise = lam**2 * (m * (own.sum() + noise_var) + (kurtosis - 2) * own) / rows
-        moments = P @ moments @ P.swapaxes(1, 2) + noise[:, None, None] * np.outer(b, b)
-        risks.append((moments @ error @ error).sum())
+        P = units + D + lam[:, None, None] * (b[:, None] * c)
+        moments = P @ moments @ P.mT + noise[:, None, None] * (b[:, None] * b)
+        risks.append(error @ moments.sum(0) @ error)
     return np.array(risks, dtype=float)

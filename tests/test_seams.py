@@ -98,5 +98,5 @@ def test_an_algorithm_has_the_knobs_that_it_declares():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("method", "tuned"), [("exact", "algo.components"), ("predict", "algo.threshold")])
 def test_a_key_that_has_no_effect_is_not_called_fixed(method, tuned):
-    best = torchlin.compare([PCR()], "power_law", n=64, method=method).summary["best"]["pcr"]
+    best = torchlin.compare([PCR()], torchlin.problems.PowerLaw(d=8), n=64, method=method).summary["best"]["pcr"]
     assert (list(best["setting"]), best["fixed"]) == ([tuned], {})

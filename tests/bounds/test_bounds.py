@@ -27,7 +27,7 @@ def values(spectrum, n, lr, t, c1=1.0, c2=1.0, gaussian=True):
     [(PowerLaw(), 200, [0.051682058, 0.034493695, 0.044323406]), (Spike(), 1024, [1.0039104, 0.33377726, 0.40058943])],
 )
 def test_reference_values(problem, t, wanted):
-    """From the prototype that preceded torchlin. Literal sums over the coordinates are compared below."""
+    """From an independent program. Literal sums over the coordinates are compared below."""
     assert list(values(problem.at(256), 256, 0.25, t).values())[:3] == approx(wanted, rel=1e-7)
 
 

@@ -32,20 +32,21 @@ def random_algorithms(rng, problem, n):
     yield from (Ridge(penalty=trace * n ** -rng.uniform(0, 2)) for _ in range(3))
 
 
-def ratios(result, c1=None):
-    """For each bound, by how much it fails at its worst step. Below 1, it holds. `c1` replaces the measured one."""
+def ratios(result):
+    """For each bound, by how much it fails at its worst step. Below 1, it holds."""
     table = result.bounds.merge(result.curves[["step", "excess_risk", "excess_risk_se"]], on="step")
     table = table[table["applies"] & (table["excess_risk"] > 1e-20)]
     risk, error = table["excess_risk"], 2 * table["excess_risk_se"]
     is_lower = table["bound"].str.contains("lower")
     failure = (table["value"] / (risk + error)).where(is_lower, (risk - error) / table["value"])
-    worst = failure.groupby(table["bound"]).max()
-    return {name: ratio * MEASURED[name].c1 / (c1 or MEASURED[name].c1) for name, ratio in worst.items()}
+    return failure.groupby(table["bound"]).max()
 
 
 @pytest.mark.parametrize(("method", "sizes", "count"), [("predict", (1e3, 1e5, 1e8), 14), ("exact", (24, 100), 10)])
-def test_the_risk_lies_between_its_bounds(method, sizes, count):
-    rng, worst, with_unit_constants = np.random.default_rng(0), {}, {}
+def test_the_risk_lies_between_its_bounds(method, sizes, count, request):
+    if method == "predict":  # Its curves are smooth.
+        request.getfixturevalue("few_points")
+    rng, worst = np.random.default_rng(0), {}
     for _ in range(count):
         n = int(rng.choice(sizes))
         problem = random_problem(rng, n)
@@ -57,11 +58,9 @@ def test_the_risk_lies_between_its_bounds(method, sizes, count):
             for name, ratio in ratios(result).items():
                 assert ratio <= 1, (name, algo, problem, n, design)
                 worst[name] = max(worst.get(name, 0), ratio)
-            for name, ratio in ratios(result, c1=1).items():
-                with_unit_constants[name] = max(with_unit_constants.get(name, 0), ratio)
     assert set(worst) == set(MEASURED) == set(bounds.NAMES)
     assert min(worst.values()) > 0.15  # So no constant is needlessly large,
-    assert all(with_unit_constants[name] > 1 for name in worst if "lower" in name)  # and the check can fail.
+    assert all(worst[name] * MEASURED[name].c1 > 1 for name in worst if "lower" in name)  # and c1 = 1 would fail.
 
 
 def test_the_manual_has_these_constants():
@@ -70,9 +69,10 @@ def test_the_manual_has_these_constants():
 
 
 @pytest.mark.parametrize("algo", ["gd", "ridge", "sgd"])
-def test_a_key_replaces_its_own_constant_and_no_other(algo):
+def test_a_key_replaces_its_own_constant_and_no_other(algo, few_points):
     def table(**constants):
-        return torchlin.run(algo, PowerLaw(), n=128, method="predict", bounds=constants).bounds.groupby("bound")
+        keys = {"n": 128, "method": "predict", "log": {"all_until": 4}}
+        return torchlin.run(algo, PowerLaw(d=40), bounds=constants, **keys).bounds.groupby("bound")
 
     unit = table(c1=1)
     for name, default in table():

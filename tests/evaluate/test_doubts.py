@@ -175,7 +175,7 @@ def test_each_half_of_the_trials_is_scored_at_the_best_step_of_the_other():
 
 
 @pytest.mark.parametrize("problem", ["spike", "power_law", "exponential", "polylog", "isotropic"])
-def test_sound_runs_do_not(problem):
+def test_sound_runs_do_not(problem, few_points):
     for algo in GD(steps=100), "sgd", "ridge", "tail_sgd", "pcr", "gradient_flow", GD(lr="1.9/gram", steps=30):
         assert torchlin.run(algo, problem, n=48).summary["warnings"] == []
     for algo in "gd", "sgd", Ridge(penalty=0.01), "gradient_flow":

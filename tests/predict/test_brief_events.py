@@ -28,7 +28,10 @@ def form_of(algo, problem, n):
 
 def final(algo, problem, n):
     """The last risk alone, as a study asks for it. It must have no stated error."""
-    form = form_of(algo, problem, n)
+    return last_risk(form_of(algo, problem, n), problem, n)
+
+
+def last_risk(form, problem, n):
     found = schemes.predict(form, Spec(problem=problem, n=n).target(), [form.last_step])
     assert not found.error.any()
     return found.risk[0]
@@ -60,12 +63,11 @@ def test_every_one_of_a_million_steps_is_seen():
     """The step is so small that the run remembers its middle."""
     n, lr, schedule = 10**6, 1e-5, partial(blip, start=345_678, length=2, high=5000)
     wanted = flat_risk(lr * schedule(step, n, n) for step in range(1, n + 1))
-    algo = TailSGD(lr=lr, schedule=schedule, average_last=0)
-    assert final(algo, FLAT, n) == approx(wanted, rel=0.005) and form_of(algo, FLAT, n).assumption is None
+    form = form_of(TailSGD(lr=lr, schedule=schedule, average_last=0), FLAT, n)
+    assert last_risk(form, FLAT, n) == approx(wanted, rel=0.005) and form.assumption is None
 
-    algo = LinearUpdate(update=reset, states=1, lr=lr, params={"before_end": 345_678})
-    assert final(algo, FLAT, n) == approx(flat_risk([lr] * 345_678), rel=0.005)
-    assert form_of(algo, FLAT, n).assumption is None
+    form = form_of(LinearUpdate(update=reset, states=1, lr=lr, params={"before_end": 345_678}), FLAT, n)
+    assert last_risk(form, FLAT, n) == approx(flat_risk([lr] * 345_678), rel=0.005) and form.assumption is None
 
 
 @pytest.mark.parametrize("n", [20_000, 20_001])

@@ -123,7 +123,8 @@ def test_rare_samples_are_seen_under_a_little_noise():
 )
 def test_least_squares_has_its_closed_form(d, truth):
     """σ²d/(n − d − 1), and 1 − n/d + σ²n/(d − n − 1)."""
-    for algo in OLS(), PCR(threshold=0), PCR(components=100):
+    assert predicted(TopComponents(100), Isotropic(d=d).at(100), 100).risk == approx([truth], rel=1e-6)
+    for algo in OLS(), PCR(threshold=0):
         found = summary(algo, Isotropic(d=d), 100)
         assert found["risk"]["final"] == approx(truth, rel=1e-6)
         assert isinstance(algo, PCR) or not found["warnings"]

@@ -100,7 +100,7 @@ def test_a_prediction_is_within_a_hundredth_of_the_recursion_or_warns():
     ],
 )
 def test_reference_values_are_predicted_and_trained(algo, wanted):
-    """They are from the step-by-step recursions of two independent prototypes."""
+    """They are from the step-by-step recursions of two independent programs."""
     assert final(algo, PowerLaw(d=40), 256) == (approx(wanted, abs=5e-7), "")
     trained = torchlin.run(algo, PowerLaw(d=40), n=256, trials=1024).summary["risk"]
     assert abs(trained["final"] - wanted) < 3 * trained["final_se"] < 0.15 * wanted

@@ -1,5 +1,6 @@
 import math
 
+import last_steps
 import literal
 import numpy as np
 import pytest
@@ -41,16 +42,16 @@ def predicted(algo, problem, n, **keys):
     ],
 )
 def test_spike_table(equivalent_alone, problem, n, sgd, gd):
-    """From the prototype that preceded torchlin, whose SGD was checked in high-precision arithmetic."""
+    """From an independent program, whose SGD was checked in high-precision arithmetic."""
     assert predicted(NATURAL, problem, n)["final"] == approx(sgd, rel=1e-5, abs=0)
     assert predicted("gd", problem, n)["best"] == approx(gd, rel=1e-3, abs=0)
 
 
 def test_power_law_reference_values(equivalent_alone):
-    """From the same prototype. Its 0.0312 is a mean of trained trials, and the others are its predictions."""
+    """From the same program. Its 0.0312 is a mean of trained trials, and the others are its predictions."""
     assert predicted(Ridge(penalty=0.02), "power_law", 256)["final"] == approx(0.02848636, rel=1e-6)
     assert predicted(NATURAL, "power_law", 256)["final"] == approx(0.03721715, rel=1e-6)
-    assert predicted(GD(lr=0.25, steps=200), "power_law", 256)["final"] == approx(0.0312, abs=2e-4)
+    assert last_steps.predicted(GD(lr=0.25, steps=200), PowerLaw(), 256) == approx(0.0312, abs=2e-4)
     assert predicted(NATURAL, "power_law", 1e30)["final"] == approx(1.0858e-15, rel=1e-4, abs=0)
     assert predicted(GD(steps=1e9), PowerLaw(r=2), 1e30)["best"] == approx(2.625e-27, rel=0.01, abs=0)
 
@@ -141,11 +142,9 @@ def test_sgd_is_the_expectation_of_training(design):
 
 @pytest.mark.parametrize("problem", [Spike(), PowerLaw(), Exponential(), Polylog(), Isotropic(d=50)])
 def test_filters_are_near_exact(problem):
-    for algo in GD(steps=100), Ridge(penalty=0.03), GradientFlow(time=30):
-        exact = torchlin.run(algo, problem, n=128, trials=48, method="exact", log={"all_until": 0}).summary["risk"]
-        assert predicted(algo, problem, 128)["final"] == approx(
-            exact["final"], abs=0.02 * exact["final"] + 3 * exact["final_se"]
-        )
+    algos = GD(steps=100), Ridge(penalty=0.03), GradientFlow(time=30)
+    for algo, (risk, se) in zip(algos, last_steps.exact(algos, problem, 128, trials=48), strict=True):
+        assert last_steps.predicted(algo, problem, 128) == approx(risk, abs=0.02 * risk + 3 * se), algo
 
 
 @pytest.mark.parametrize(("problem", "penalty"), [(Spike(alpha=0.25), -0.002), (Isotropic(d=40), -0.1)])
@@ -200,7 +199,7 @@ def test_predictions_are_finite_and_not_negative(rows, noise_var, digits, algo):
         (GD(), Isotropic(d=3, noise_var=0), 1e12),
     ],
 )
-def test_a_risk_that_is_lost_in_rounding_is_withheld(algo, problem, n):
+def test_a_risk_that_is_lost_in_rounding_is_withheld(algo, problem, n, few_points):
     with pytest.warns(UserWarning, match="No risk is given .* rounding"):
         risk = torchlin.run(algo, problem, n=n, method="predict").curves["excess_risk"]
     assert np.isnan(risk.iloc[-1]) and 1e-31 < risk.min() < 1e-15
@@ -247,11 +246,11 @@ def test_the_predicted_top_eigenvalue_is_the_samples_mean(problem):
 
 
 @pytest.mark.filterwarnings("ignore:The predicted risk may be off", "ignore:No risk is given")
-@pytest.mark.parametrize("steps", [3, 40, 101])
-def test_gd_that_oscillates(steps):
-    algo, problem = GD(lr="1.6/gram", steps=steps), Isotropic(d=60)
-    exact = torchlin.run(algo, problem, n=256, trials=64, method="exact", log={"all_until": 0}).summary["risk"]
-    assert predicted(algo, problem, 256)["final"] == approx(exact["final"], rel=0.03)
+def test_gd_that_oscillates():
+    algo, problem = GD(lr="1.6/gram", steps=101), Isotropic(d=60)
+    exact = torchlin.run(algo, problem, n=256, trials=64, method="exact").curves["excess_risk"]
+    for steps in 3, 40, 101:
+        assert predicted(GD(lr=algo.lr, steps=steps), problem, 256)["final"] == approx(exact[steps], rel=0.03)
 
 
 def test_a_step_that_adapts_to_an_outlier_is_refused():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy
+from last_steps import exact, predicted
 from pytest import approx
 
 import torchlin
@@ -17,20 +18,19 @@ GAINS = {
 }
 
 
-def predicted(algo, problem, n):
-    summary = torchlin.run(algo, problem, n=n, method="predict").summary
-    assert not summary["warnings"]
-    return summary["risk"]["final"]
-
-
 @pytest.mark.parametrize("problem", [PowerLaw(), Table([0.2, 0.01], [0.05, 0.001], [10, 300])])
-@pytest.mark.parametrize(
-    "algo",
-    [*(SpectralFilter(gain=gain, penalty=0.04) for gain in GAINS.values()), PCR(components=25), PCR(threshold=0.033)],
-)
-def test_they_are_near_exact(algo, problem):
-    exact = torchlin.run(algo, problem, n=160, trials=64, method="exact").summary["risk"]
-    assert predicted(algo, problem, 160) == approx(exact["final"], abs=0.015 * exact["final"] + 3 * exact["final_se"])
+def test_they_are_near_exact(problem):
+    algos = [SpectralFilter(gain=gain, penalty=0.04) for gain in GAINS.values()]
+    algos += [PCR(components=25), PCR(threshold=0.033)]
+    for algo, (risk, se) in zip(algos, exact(algos, problem, 160, trials=64), strict=True):
+        assert predicted(algo, problem, 160) == approx(risk, abs=0.015 * risk + 3 * se), algo
+
+
+def test_a_curve_of_pcr_has_the_risk_of_each_number_of_components():
+    result = torchlin.run(PCR(components=20), PowerLaw(d=30), n=10**4, method="predict")
+    risks = result.curves.set_index("step")["excess_risk"]
+    assert risks[[3, 20]].tolist() == approx([predicted(PCR(components=k), PowerLaw(d=30), 10**4) for k in (3, 20)])
+    assert risks[0] == approx(1) and not result.summary["warnings"]
 
 
 @pytest.mark.parametrize("n", [300, 1e12, 1e28])
@@ -60,7 +60,7 @@ def test_a_gain_that_learns_only_half():
 )
 def test_a_gain_that_it_cannot_fit_is_refused(gain, cause):
     with pytest.raises(SettingError, match=cause):
-        predicted(SpectralFilter(gain=gain), PowerLaw(), 1000)
+        torchlin.run(SpectralFilter(gain=gain), PowerLaw(), n=1000, method="predict")
 
 
 @pytest.mark.parametrize(("n", "k"), [(1e12, 10), (1e12, 5000), (1e40, 10**13)])
@@ -87,7 +87,7 @@ def test_all_components_are_least_squares():
 
 @pytest.mark.parametrize(("n", "wanted"), [(1e4, 5.6), (1e8, 534)])
 def test_tuned_pcr_beats_gradient_flow_by_root_n(n, wanted):
-    """Kim, Fu, Bartlett, Lee and Wu's example, with the ratios that a prototype predicted by a soft threshold."""
+    """Kim, Fu, Bartlett, Lee and Wu's example, with the ratios that another program predicts by a soft threshold."""
     m, above = int(n**0.5), 2**0.5
     s = 1 / (2 * (above + m))
     study = torchlin.compare(

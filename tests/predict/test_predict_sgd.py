@@ -39,7 +39,7 @@ def final(algo, problem, n):
     ],
 )
 def test_reference_values_of_one_pass(algo, n, wanted):
-    """From a prototype's step-by-step recursion."""
+    """From an independent step-by-step recursion."""
     assert final(algo, PowerLaw(d=40), n) == approx(wanted, abs=5e-6)
 
 
@@ -104,7 +104,7 @@ def test_the_average_at_the_largest_n_is_as_good_as_least_squares_on_half_the_ro
 
 @pytest.mark.parametrize(("order", "wanted"), [*zip(ORDERS, [0.01358, 0.01817, 0.01922], strict=True)])
 def test_reference_values_of_the_mean_field(order, wanted):
-    """From a prototype, step by step. Its simulations gave 0.0134, 0.0181 and 0.0186, each ± 1.2%."""
+    """From an independent program, step by step. Its simulations gave 0.0134, 0.0181 and 0.0186, each ± 1.2%."""
     algo = MultiEpochSGD(lr="0.5/trace", epochs=4, schedule="constant", order=order)
     assert final(algo, Table([48**-0.5, 1 / 200], [1, 0], [1, 200], 0.01), 48) == approx(wanted, rel=0.015)
 
@@ -192,7 +192,7 @@ def test_levels_that_do_not_settle_are_flagged_or_refused():
 
 
 def test_the_step_sum_of_a_long_schedule():
-    curves = torchlin.run(TailSGD(lr=0.1, schedule="cosine"), "power_law", n=1e20, method="predict").curves
+    curves = torchlin.run(TailSGD(lr=0.1, schedule="cosine"), PowerLaw(d=3), n=1e20, method="predict").curves
     x = curves["step"].to_numpy() / 1e20
     np.testing.assert_allclose(curves["step_sum"], 0.1e20 * (x + np.sin(math.pi * x) / math.pi) / 2, rtol=1e-6)
 

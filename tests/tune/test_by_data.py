@@ -1,7 +1,7 @@
 """study.select: each trial chooses its setting from its own rows."""
 
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import literal
@@ -24,7 +24,7 @@ from torchlin.tune.axes import SearchSpace
 from torchlin.tune.best_setting import shared_evaluator
 from torchlin.tune.by_data import Selection
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("no_bounds")]
 
 N, TRIALS = 33, 4
 PENALTIES, STEPS, RATES = np.geomspace(1e-4, 3, 25).tolist(), list(range(25)), [0.01, 0.03, 0.1, 0.3]
@@ -64,12 +64,23 @@ def by_hand(rule, fit, values, X, y):
         folds = list(model_selection.KFold(5).split(X))
         value = min(values, key=lambda value: np.mean([error(value, *fold) for fold in folds]))
     elif rule == "gcv":
-        traces = {value: sum(X[i] @ fit(X, unit, value) for i, unit in enumerate(np.eye(N))) for value in values}
+        traces = {value: np.trace(X @ fit(X, np.eye(N), value)) for value in values}
         value = min(values, key=lambda value: error(value, every, every) / (1 - traces[value] / N) ** 2)
     else:
         errors = {value: error(value, every, every) for value in values}
         value = next((value for value in values if errors[value] <= 0.5), min(values, key=errors.get))
     return value, fit(X, y, value)
+
+
+def compared(name, d, **keys):
+    algo, key, values, _ = CASES[name]
+    keys |= {"n": N, "trials": TRIALS, "tune_trials": 1, "data": {"mode": "dense"}, "grid": {"a": {key: values}}}
+    return torchlin.compare({"a": algo}, PowerLaw(d=d, noise_var=0.5), **keys).summary["best"]["a"]
+
+
+@cache
+def oracle_risk(name, d):
+    return compared(name, d)["risk"]
 
 
 @pytest.mark.parametrize("d", [8, 50])
@@ -78,15 +89,13 @@ def by_hand(rule, fit, values, X, y):
     [*((rule, name) for rule in ("holdout", "cv", "discrepancy") for name in CASES), ("gcv", "ridge")],
 )
 def test_a_rule_is_its_literal_loop(rule, name, d):
-    (algo, key, values, fit), problem = CASES[name], PowerLaw(d=d, noise_var=0.5)
-    keys = {"n": N, "trials": TRIALS, "data": {"mode": "dense"}, "grid": {"a": {key: values}}}
-    best = torchlin.compare({"a": algo}, problem, select=rule, **keys).summary["best"]["a"]
-    sample = draw(problem.at(N), N, trials=range(TRIALS))
+    (_, key, values, fit), best = CASES[name], compared(name, d, select=rule)
+    sample = draw(PowerLaw(d=d, noise_var=0.5).at(N), N, trials=range(TRIALS))
     X, y = (part.numpy() for part in sample.data.batch())
     chosen, weights = zip(*(by_hand(rule, fit, values, *trial) for trial in zip(X, y, strict=True)), strict=True)
     assert [each[f"algo.{key}"] for each in best["choices"]] == list(chosen)
     assert best["risk"] == approx(sample.risk(torch.tensor(np.array(weights))).mean().item(), rel=1e-8)
-    assert best["oracle_risk"] == torchlin.compare({"a": algo}, problem, **keys).summary["best"]["a"]["risk"]
+    assert best["oracle_risk"] == oracle_risk(name, d)
 
 
 def test_cv_chooses_scikit_learns_penalty_from_one_decomposition_a_fold(monkeypatch):
@@ -187,7 +196,7 @@ def with_copies_by_hand(rule, fit, values, X, y, rows):
         return np.mean((X[left_out] @ fit(X[~left_out], y[~left_out], value) - y[left_out]) ** 2)
 
     def gcv(value):
-        H = X @ np.transpose([fit(X, unit, value) for unit in np.eye(len(y))])
+        H = X @ fit(X, np.eye(len(y)), value)
         means = [y[[each == row for each in rows]].mean() for row in rows]
         return np.mean((means - H @ y) ** 2) / (1 - np.trace(H) / len(set(rows))) ** 2
 

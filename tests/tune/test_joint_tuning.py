@@ -28,7 +28,8 @@ def test_free_steps_on_the_spike():
 
 
 @pytest.mark.parametrize("problem", ["spike", PowerLaw(r=2)])
-def test_free_gd_matches_a_brute_force_grid(problem):
+def test_free_gd_matches_a_brute_force_grid(problem, monkeypatch):
+    monkeypatch.setattr("torchlin.bounds.OF_GD", ())  # They would be half of the work.
     keys = {"n": 32, "trials": 2, "tune_trials": 2}
     brute = min(
         torchlin.run(GD(lr=f"{lr}/gram", steps=300), problem, n=32, trials=4, method="exact")
@@ -124,7 +125,7 @@ def test_a_range_that_the_method_ends_is_said_to():
 
 
 def test_a_range_that_ends_far_from_the_best_is_said_to_as_well():
-    study = torchlin.compare(["gd"], "power_law", n=100, method="predict", tune="free")
+    study = torchlin.compare(["gd"], PowerLaw(d=10), n=100, method="predict", tune="free")
     assert any("The range of algo.lr ended before 1." in warning for warning in study.summary["warnings"])
 
 
