@@ -16,6 +16,7 @@ from torchlin.predict.scheme import Target
 from torchlin.predict.stages import Stage, Task
 from torchlin.problems import Exponential, PowerLaw, Table
 from torchlin.problems.losses import SQUARED
+from torchlin.problems.spectrum import Bands
 
 D, NOISE = 12, 0.3
 LAM = np.arange(1.0, D + 1) ** -1.5
@@ -129,6 +130,18 @@ def test_the_first_stage_is_an_ordinary_prediction_also_at_a_huge_n(algo, proble
     assert stages.predict(form, spec.target(), stage, steps).risk == approx(wanted.risk, rel=1e-12, abs=0)
     by_band = stages.predict(form, spec.target(), stage._replace(scored=stage.trained), steps)
     assert [by_band.bias, by_band.variance] == approx(np.array([wanted.bias, wanted.variance]), rel=0.01, abs=0)
+
+
+def test_merged_bands_keep_the_inner_products_of_their_targets():
+    start, target, scored, _, stage = drawn(0)
+    merged = Bands(LAM, np.ones(D), stage.gram).merged(np.arange(D) // 6)
+    vectors = np.array([start, target, scored])[:, 6:]
+    assert merged.energy[..., 1] == approx(LAM[6:] * vectors @ vectors.T)
+
+
+def test_a_run_that_diverges_does_so_on_every_task():
+    form = form_of(TailSGD(lr=3, average_last=0), 200)
+    assert stages.predict(form, Target(SPECTRUM, 200), drawn(0)[-1], [1, 200]).risk[1] == np.inf
 
 
 def test_a_move_that_misses_the_full_prediction_says_so():

@@ -31,7 +31,10 @@ PENALTIES, STEPS, RATES = np.geomspace(1e-4, 3, 25).tolist(), list(range(25)), [
 
 
 def descent(X, y, steps):
-    return literal.sgd(X, y[:, None], [range(len(X))] * steps, [0.3] * steps)[-1][:, 0]
+    w = np.zeros(X.shape[1])
+    for _ in range(steps):
+        w -= 0.3 * X.T @ (X @ w - y) / len(X)
+    return w
 
 
 def one_pass(X, y, lr):

@@ -145,7 +145,8 @@ def test_a_setting_that_does_not_carry_over_to_the_reported_trials_is_flagged(tm
 
 def test_a_sweep_does_not_call_fixed_what_some_of_its_jobs_tuned(cli):
     outcome = cli(
-        "-m study=compare problem=power_law problem.d=2 n=8 trials=2 study.algos=[gd,sgd] study.tune=best,free"
+        "-m study=compare problem=power_law problem.d=2 n=8 trials=2 study.algos=[gd,sgd] study.tune=best,free",
+        "study.tune_trials=1 +study.grid.gd.steps=[1,2,4]",
     )
     table = outcome.out.split("job  status")[1]
     assert "Held fixed in gd: lr=(varies)." in table and "(upper limit)" in table and "With warnings" in table
