@@ -1,6 +1,7 @@
 """A risk need not be linear in the energies and the noise, and a loss need not be the squared one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partialmethod
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, Batches, Knob, Plan, Ridge
-from torchlin.evaluate import spec as specs
+from torchlin.evaluate.spec import Spec
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.predict import schemes
@@ -107,11 +108,7 @@ class Other(Squared):
 @pytest.fixture
 def other_loss(monkeypatch):
     """Call it to put all later runs and studies under that loss."""
-
-    def spec(**keys):
-        return specs.Spec(loss=Other(), **keys)
-
-    return lambda: monkeypatch.setattr("torchlin.start.from_config.Spec", spec)
+    return lambda: monkeypatch.setattr(Spec, "__init__", partialmethod(Spec.__init__, loss=Other()))
 
 
 @pytest.mark.parametrize(
@@ -151,7 +148,7 @@ def test_rules_train_under_another_loss_or_are_refused(other_loss, monkeypatch):
 
 def test_features_and_the_papers_settings_need_the_squared_loss(other_loss):
     with pytest.raises(SettingError, match="features needs the squared loss"):
-        replace(specs.Spec(problem=PowerLaw(), features=4), loss=Other())
+        Spec(problem=PowerLaw(), features=4, loss=Other())
     other_loss()
     with pytest.raises(SettingError, match="tune=paper needs"):
         torchlin.rates(["gd"], PowerLaw(), n=[8, 16], tune="paper")
