@@ -2,6 +2,7 @@ import io
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -72,28 +73,27 @@ class Plain:
     needs = "span"
 
     def __init__(self, penalty=1.0):
-        self.penalty, self._ridge = penalty, Ridge(penalty=penalty)
+        self.penalty = penalty
 
     def plan(self, scales):
-        return self._ridge.plan(scales)
+        return Ridge(penalty=self.penalty).plan(scales)
 
     def knob(self, scales):
-        return self._ridge.knob(scales)
+        return Ridge().knob(scales)
 
 
-class Halved(Plain):
-    def __init__(self, penalty=1.0):
-        super().__init__(penalty / 2)
+@dataclass
+class Own(Plain):
+    penalty: float = 1.0
 
 
-def test_an_object_that_is_no_dataclass_is_rebuilt_or_refused():
+def test_an_object_is_tuned_if_it_is_a_dataclass():
     table = Table([1, 0.01], [1, 0], [1, 50])
-    best = torchlin.compare([Plain(), Ridge(), GD(lr=0.1), GD(lr=0.2)], table, n=100, method="predict").best
-    assert best["algo"].tolist() == ["Plain", "ridge", "gd (lr=0.1)", "gd (lr=0.2)"]
-    assert best["risk"][0] == best["risk"][1]
-    assert torchlin.compare([Plain()], table, n=100, method="predict").summary["best"]["Plain"]["fixed"] == {}
+    study = torchlin.compare([Own(), Ridge(), GD(lr=0.1), GD(lr=0.2)], table, n=100, method="predict")
+    assert study.best["algo"].tolist() == ["Own", "ridge", "gd (lr=0.1)", "gd (lr=0.2)"]
+    assert study.best["risk"][0] == study.best["risk"][1] and study.summary["best"]["Own"]["fixed"] == {}
     with pytest.raises(SettingError, match="Make its class a dataclass"):
-        torchlin.compare([Halved()], table)
+        torchlin.compare([Plain()], table)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The names in conf/, and the objects that their `_target_` nodes stand for. Both doors to torchlin use them."""
 
-import copy
 import dataclasses
 import inspect
 from collections.abc import Mapping
@@ -54,7 +53,11 @@ def name_of(group: str, node: Mapping[str, Any]) -> str | None:
 
 
 def build(key: str, node: Any) -> Any:
-    """Not Hydra's `instantiate`: that wraps a wrong key and a plug-in's own error alike, and we tell them apart."""
+    """The object that a node stands for.
+
+    Hydra's `instantiate` would wrap a wrong key and a plug-in's own error alike, and we tell them apart. It also takes
+    thirty times as long, and a study builds an algorithm for every setting that it tries.
+    """
     if isinstance(node, list):
         return [build(key, item) for item in node]
     if not isinstance(node, Mapping):
@@ -93,24 +96,16 @@ def build_algorithm(node: Mapping[str, Any], changes: Mapping[str, Any]) -> Any:
     return build_group("algo", merged(node, changes))
 
 
-def _rebuilt(key: str, value: Any, changes: Mapping[str, Any]) -> Any:
+def _replaced(key: str, value: Any, changes: Mapping[str, Any]) -> Any:
     if isinstance(value, partial | type):  # An optimizer or a scheduler.
         return partial(value, **changes)
-    if dataclasses.is_dataclass(value):
-        known_keys(f"{key}.", changes, (field.name for field in dataclasses.fields(value) if field.init))
-        return dataclasses.replace(value, **changes)  # type: ignore[type-var]
-    # Its constructor may derive other attributes from these, so it is called again where it takes them.
-    taken = inspect.signature(type(value)).parameters
-    known_keys(f"{key}.", changes, dict.fromkeys([*taken, *(name for name in dir(value) if name[0] != "_")]))
-    if not set(changes) & set(taken):
-        vars(new := copy.copy(value)).update(changes)
-        return new
-    arguments = {name: getattr(value, name) for name in taken if hasattr(value, name)}
-    if len(arguments) < len(taken) or describe(vars(type(value)(**arguments))) != describe(vars(value)):
+    if not dataclasses.is_dataclass(value):
         raise SettingError(
-            f"{key} can't be rebuilt from its attributes, so it can't be tuned. Make its class a dataclass."
+            f"{key}.{next(iter(changes))} can't be changed in an object of {type(value).__name__}, so it can't be "
+            "tuned or set. Make its class a dataclass."
         )
-    return type(value)(**{**arguments, **changes})
+    known_keys(f"{key}.", changes, (field.name for field in dataclasses.fields(value) if field.init))
+    return dataclasses.replace(value, **changes)  # type: ignore[type-var]
 
 
 def changed(value: Any, changes: Mapping[str, Any], key: str = "algo") -> Any:
@@ -125,4 +120,4 @@ def changed(value: Any, changes: Mapping[str, Any], key: str = "algo") -> Any:
                 if is_object
                 else build(f"{key}.{name}", merged(old if isinstance(old, Mapping) else {}, new))
             )
-    return _rebuilt(key, value, own) if own else value
+    return _replaced(key, value, own) if own else value
