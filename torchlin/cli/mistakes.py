@@ -16,6 +16,7 @@ from torchlin.settings.checks import SettingError, choice, flag, known_keys, sug
 from torchlin.settings.objects import CONF, files, preset
 
 GROUPS = ("algo", "problem", "study")
+_DEFAULTS_LIST = re.compile(r"^defaults:(.*?)(?=^\w|\Z)", re.MULTILINE | re.DOTALL)  # Up to the next top-level key.
 
 
 def _yaml(path: Path) -> dict[str, Any]:
@@ -55,9 +56,14 @@ def as_meant(override: str) -> str:
 
 
 def named_files(folder: Path) -> list[Path]:
-    """The YAML files in a user's folder that the command line names."""
-    words = set(re.findall(r"[\w-]+", " ".join(word for word in sys.argv[1:] if key_of(word) != "out")))
-    return [path for path in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml")) if path.stem in words]
+    """The YAML files in a user's folder that the command line names, and those that they include."""
+    others, named = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")], []
+    text = " ".join(word for word in sys.argv[1:] if key_of(word) != "out")
+    while found := [path for path in others if path.stem in re.findall(r"[\w-]+", text)]:
+        others, named = [path for path in others if path not in found], named + found
+        contents = (path.read_text(encoding="utf-8-sig", errors="replace") for path in found)
+        text = " ".join(defaults for content in contents for defaults in _DEFAULTS_LIST.findall(content))
+    return named
 
 
 def check_keys(settings: Mapping[str, Any]) -> None:
