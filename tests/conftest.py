@@ -1,4 +1,6 @@
+import copy
 import gc
+import io
 import os
 import signal
 import sys
@@ -6,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 # The tests are small and run in parallel processes, where threads would only wait for each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -16,6 +19,7 @@ import hydra
 import numpy as np
 import pytest
 from hypothesis import settings
+from omegaconf import OmegaConf
 
 import torchlin
 from torchlin.cli.main import main
@@ -49,6 +53,7 @@ def undrawn(monkeypatch, request):
 
 
 compose = hydra.compose
+parse_once = cache(lambda text, load=OmegaConf.load: load(io.StringIO(text)))
 compose_once = cache(lambda *overrides: compose(overrides=list(overrides)))
 
 
@@ -61,6 +66,8 @@ def fewer_compositions(monkeypatch):
         return compose_once(*overrides) if is_built_in else compose(overrides=overrides)
 
     monkeypatch.setattr(hydra, "compose", of_an_algorithm)
+    monkeypatch.setattr(OmegaConf, "load", lambda file: copy.deepcopy(parse_once(file.read())))
+    monkeypatch.setattr("hydra._internal.config_repository.copy", SimpleNamespace(deepcopy=copy.copy))
     monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)  # It looks for hydra.mode.
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -109,8 +110,8 @@ def test_an_unwritable_folder(cli):
 
 def in_new_process(code, *words):
     """What it prints, and which heavy libraries it has imported."""
-    report = "print(sorted({'torch', 'matplotlib', 'tensorboard'} & set(sys.modules)))"
-    script = f"import atexit, runpy, sys; atexit.register(lambda: {report}); {code}"
+    report = "print(sorted({'torch', 'matplotlib', 'tensorboard', 'pandas'} & set(sys.modules)))"
+    script = f"import atexit, runpy, sys; atexit.register(lambda: {report})\n{code}"
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
     return done.stdout + done.stderr, done.stdout.splitlines()[-1]
 
@@ -118,23 +119,42 @@ def in_new_process(code, *words):
 MAIN = "runpy.run_module('torchlin', run_name='__main__')"
 
 
-def test_help_and_typos_need_no_torch():
+def test_help_and_typos_need_no_torch_and_no_pandas():
     for word, wanted in ("--help", "power_law"), ("algo=gdd", "Did you mean"):
         printed, imported = in_new_process(MAIN, word)
         assert wanted in printed and imported == "[]"
-    assert "pandas: False" in in_new_process("import torchlin.cli.main; print('pandas:', 'pandas' in sys.modules)")[0]
+
+
+def test_a_log_can_hold_the_formulas_letters(cli, monkeypatch):
+    """Windows gives a file that output is sent to a narrow encoding."""
+    with Path("log").open("w", encoding="ascii") as log, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", log)
+        assert cli("n=4").code == 0
+    assert "±" in Path("log").read_text(encoding="utf-8")
+
+
+PREDICTIONS = """
+import torchlin
+from torchlin.cli.main import main
+
+for algo in "gd", "sgd", "ridge", "ols", "gradient_flow", torchlin.algorithms.TailSGD(average_last=0):
+    assert torchlin.run(algo, method="predict").summary["status"] == "finished"
+assert not {"matplotlib", "tensorboard"} & set(sys.modules)
+folder = sys.argv[1]
+for index, keys in enumerate((["algo=sgd"], ["study=compare", "study.algos=[ols]"])):
+    sys.argv[1:] = [*keys, "method=predict", f"out={folder}/{index}"]
+    try:
+        main()
+    except SystemExit as stop:
+        assert not stop.code
+"""
 
 
 def test_predicting_needs_no_torch_and_without_a_folder_nothing_that_draws(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path / "fonts"))  # So that Matplotlib has something to log.
-    algos = "'gd', 'sgd', 'ridge', 'ols', 'gradient_flow', torchlin.algorithms.TailSGD(average_last=0)"
-    code = f"import torchlin; [print(torchlin.run(a, method='predict').summary['status']) for a in ({algos})]"
-    printed, imported = in_new_process(code)
-    assert printed.count("finished") == 6 and imported == "[]"
-    for index, keys in enumerate((["algo=sgd"], ["study=compare", "study.algos=[ridge]"])):
-        printed, imported = in_new_process(MAIN, *keys, "method=predict", f"out={tmp_path}/{index}")
-        assert "status: finished" in printed and imported == "['matplotlib', 'tensorboard']"
-        assert printed.startswith(("The excess risk", "At n="))
+    printed, imported = in_new_process(PREDICTIONS, str(tmp_path))
+    assert printed.count("status: finished") == 2 and imported == "['matplotlib', 'pandas', 'tensorboard']", printed
+    assert printed.startswith("The excess risk") and "\nAt n=" in printed
 
 
 @pytest.mark.parametrize("group", ["algo", "problem"])
@@ -203,6 +223,7 @@ def test_python_and_the_command_line_share_their_defaults(cli):
     ("name", "content", "words"),
     [
         ("gd", b"lr: 0.1", "built-in's name"),
+        ("linear_update", b"lr: 0.1", "built-in's name"),
         ("mine", b"lr: [0.1", "not valid YAML"),
         ("mine", b"lr:0.1", "holds no keys"),
         ("mine", b"lr: 0.1", "has no _target_"),
@@ -251,13 +272,17 @@ def test_a_job_that_leaves_no_summary_has_failed(cli, monkeypatch):
 
 
 def test_results_do_not_depend_on_the_launcher(cli):
-    keys = "-m study=compare study.algos=[ridge] n=8,9"
-    folders = [cli(keys).folder, cli(keys, "hydra/launcher=joblib hydra.launcher.n_jobs=2").folder]
-    best = [[torchlin.load(folder / job).summary["best"] for job in "01"] for folder in folders]
-    assert best[0] == best[1]
-    collected = cli("study=collect", [f"study.path={folders[0]}"]).result.results
-    assert collected["risk"].tolist() == pytest.approx([job["ridge"]["risk"] for job in best[0]])
-    assert cli("study=compare study.algos=[ridge] n=8 study.jobs=2").result.summary["best"] == best[0][0]
+    """There is one job, since each busy worker takes seconds to import torch."""
+    keys = "study=compare study.algos=[ridge] n=8 trials=2"
+    best, folder = (
+        cli(keys).result.summary["best"],
+        cli("-m", keys, "hydra/launcher=joblib hydra.launcher.n_jobs=2").folder,
+    )
+    job = torchlin.load(folder / "0").summary
+    assert job["process"] != os.getpid() and job["best"] == best
+    collected = cli("study=collect", [f"study.path={folder}"]).result.results
+    assert collected["risk"].tolist() == pytest.approx([best["ridge"]["risk"]])
+    assert cli(keys, "study.jobs=2").result.summary["best"] == best
 
 
 @pytest.mark.parametrize("name", ["1.10", "true", "données (1), [a]", "it's"])

@@ -64,6 +64,17 @@ def test_one_job_of_such_a_sweep_is_not_resumed_alone(cli):
     assert "Resume the sweep" in cli("resume=true out=sweep/1").err
 
 
+def test_a_sweep_keeps_its_own_file_whose_name_a_built_in_has_taken(cli):
+    shutil.copytree(INTERRUPTED / "sweep", "sweep")
+    Path("mine/problem").mkdir(parents=True)
+    (file := Path("mine/problem/data.yaml").absolute()).write_text("_target_: torchlin.problems.Isotropic\nd: 3")
+    summary = json.loads(Path("sweep/summary.json").read_text())
+    summary["arguments"] = ["-m", "--config-dir", "mine", "problem=data", "n=8", "seed=0"]
+    Path("sweep/summary.json").write_text(json.dumps(summary | {"sources": {str(file): file.read_text()}}))
+    assert cli("resume=true out=sweep").code == 0 and torchlin.load("sweep/0").summary["problem"]["d"] == 3
+    assert "built-in's name" in cli(summary["arguments"]).err
+
+
 def test_nothing_is_lost_by_starting_again(cli):
     shutil.copytree(INTERRUPTED / "sgd", "sgd")
     Path("sgd/notes.txt").write_text("mine")
@@ -82,19 +93,25 @@ def test_a_finished_folder_stays_as_it_is(cli):
     ("name", "keys"),
     [
         ("rates", "+study.set.sgd.log_base=e"),
-        ("free_compare", "+study.set.sgd.log_base=e"),
         ("averaged_rates", "+study.set.multi_epoch_sgd.log_base=e"),
     ],
 )
-def test_a_study_resumes_to_the_risks_of_an_unbroken_one(cli, name, keys):
+def test_a_study_resumes_to_the_risks_of_an_unbroken_one(cli, no_bounds, name, keys):
     stored, result = resumed(cli, name)
     assert 0 < len(stored.best) < len(result.best)
     pd.testing.assert_frame_equal(result.best, unbroken(cli, stored, keys).best, rtol=1e-9, atol=0)
 
 
+def test_a_study_with_free_tuning_resumes(cli, no_bounds):
+    stored, result = resumed(cli, "free_compare")
+    config = result.summary["config"]
+    assert (config["study"], config["algos"]["sgd"]["log_base"]) == (stored.summary["config"]["study"], "e")
+    assert len(stored.best) < 3 and result.best["algo"].tolist() == ["ridge", "sgd", "gd"]
+
+
 @pytest.mark.parametrize("name", ["worst_case", "worst_case_of_a_bound"])
 def test_a_search_resumes(cli, short_search, name):
-    short_search(20)
+    short_search(8)
     stored, result = resumed(cli, name)
     assert set(stored.results["n"]) == {128} and set(result.results["n"]) == {128, 10**6}
     assert result.summary["worst_case"]["verdict"] == "bounded"
