@@ -55,7 +55,8 @@ def _first_summary(kind: str, config: Config, spec: Spec, out: Path | None, resu
     if out is not None:
         summary["source_files"] = source_files.checksums(summary["config"])
         if resume and has_checkpoint(out):
-            unchanged.require_same_files(out, saved := read_summary(out))
+            saved = read_summary(out)
+            unchanged.require_same_files(out, saved.get("source_files", {}), summary["source_files"], summary["config"])
             unchanged.require_same_problem(out, saved, summary["fingerprint"])
     return summary
 

@@ -148,11 +148,17 @@ class Read:
 """
 
 
-def test_a_file_that_a_users_problem_reads_must_not_change(cli, interrupt):
+@pytest.fixture
+def own_problem(cli):
     Path("mine/problem").mkdir(parents=True)
     Path("mine/problem/read.yaml").write_text("_target_: own_problem.Read")
     Path("own_problem.py").write_text(OWN_PROBLEM)
     Path("eigenvalue.txt").write_text("1")
+    yield
+    sys.modules.pop("own_problem", None)
+
+
+def test_a_file_that_a_users_problem_reads_must_not_change(cli, own_problem, interrupt):
     interrupt(2)
     cli("--config-dir mine problem=read n=10 out=run")
     Path("eigenvalue.txt").write_text("2")
@@ -295,13 +301,16 @@ def test_a_sweep_of_a_changed_table_is_not_resumed(cli, interrupt):
     assert cli("resume=true out=sweep").result.results["status"].tolist() == ["finished"] * 3
 
 
-def test_a_table_that_changes_during_a_sweep_is_reported(cli, monkeypatch):
+def test_a_job_refuses_a_table_that_has_changed_during_its_sweep(cli, monkeypatch):
     Path("t.csv").write_text("eigenvalue,weight\n1,1\n")
     monkeypatch.setattr(RunFolder, "save_checkpoint", lambda *_: Path("t.csv").write_text("eigenvalue,weight\n1,2\n"))
-    assert (
-        "t.csv changed while the sweep ran, so jobs 0 and 1"
-        in cli("-m problem=file problem.path=t.csv n=8 seed=0,1").err
-    )
+    outcome = cli("-m problem=file problem.path=t.csv n=2 seed=0,1")
+    assert "error in job 1: t.csv has changed" in outcome.err and "1 of 2 jobs" in outcome.out
+
+
+def test_an_edit_that_no_job_can_refuse_is_reported(cli, own_problem, monkeypatch):
+    monkeypatch.setattr(RunFolder, "save_checkpoint", lambda *_: Path("eigenvalue.txt").write_text("2"))
+    assert "The problem changed while the sweep ran" in cli("--config-dir mine -m problem=read n=2 seed=0,1").err
 
 
 def test_a_checkpoint_with_a_zeroed_block_is_refused(cli, interrupt):

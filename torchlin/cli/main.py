@@ -25,7 +25,7 @@ from torchlin.settings import keys
 from torchlin.settings.checks import SettingError
 from torchlin.settings.objects import CONF
 from torchlin.storage import older_formats
-from torchlin.storage.folder import read_summary
+from torchlin.storage.folder import COMPLETE, read_summary
 
 
 class _PastHydra(BaseException):
@@ -118,6 +118,8 @@ def _job(config: DictConfig) -> float | None:
     resume.require_same_job(folder, _command()["overrides"], whole)
     with interruptible(), sweep.contained(folder, _command()):
         if saved := resume.replayable(folder):
+            if saved["status"] not in COMPLETE:
+                sweep.require_files_of_other_jobs(folder.parent, saved["config"])
             resume.replay(saved, folder, execute)
         else:
             settings: dict[str, Any] = _settings(config) | {"out": str(folder)}
@@ -126,6 +128,7 @@ def _job(config: DictConfig) -> float | None:
             if older_formats.sweeps_with_base_e(whole):
                 resume.add_users_folders(settings)
                 settings = older_formats.with_base_e(settings, replaces=True)
+            sweep.require_files_of_other_jobs(folder.parent, settings)
             execute(settings, resuming=True)
     return sweep.final_risk(folder)
 

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import add_users_folders, hint
 from torchlin.settings.checks import SettingError
-from torchlin.storage import unchanged
+from torchlin.storage import source_files, unchanged
 from torchlin.storage.folder import COMPLETE, LOCK, Folder, current_status, has_checkpoint, new_summary, read_summary
 
 _WAIT_FOR_WORKERS = 20  # Seconds. Writing a run's files takes a few.
@@ -51,24 +51,37 @@ def _summaries(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
                 yield job.parent, summary
 
 
+def _with_results(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The jobs that have saved numbers."""
+    return ((job, summary) for job, summary in _summaries(path) if summary["status"] in COMPLETE or has_checkpoint(job))
+
+
 def _require_unchanged(path: Path) -> None:
-    """A table or the user's code may have been edited, and the jobs still to run would not know."""
+    """A table or the user's code may have been edited since the sweep was interrupted."""
     from torchlin.start import spec_of
 
     checked = set()
-    for job, summary in _summaries(path):
-        if summary["status"] in COMPLETE or has_checkpoint(job):
-            config = summary["config"]
-            inputs = json.dumps([config["problem"], config["n"], summary["fingerprint"], summary.get("source_files")])
-            if inputs not in checked:
-                checked.add(inputs)
-                add_users_folders(config)
-                unchanged.require_same_files(job, summary)
-                unchanged.require_same_problem(job, summary, spec_of(config).full_spectrum.fingerprint())
+    for job, summary in _with_results(path):
+        config, files = summary["config"], summary.get("source_files", {})
+        if (inputs := json.dumps([config["problem"], config["n"], summary["fingerprint"], files])) not in checked:
+            checked.add(inputs)
+            add_users_folders(config)
+            unchanged.require_same_files(job, files, source_files.checksums(config), config)
+            unchanged.require_same_problem(job, summary, spec_of(config).full_spectrum.fingerprint())
+
+
+def require_files_of_other_jobs(path: Path, config: Mapping[str, Any]) -> None:
+    """A job may start long after the first, and must not use a file that has been edited since."""
+    add_users_folders(config)
+    unchecked, others = source_files.checksums(config), _with_results(path)
+    while unchecked and (other := next(others, None)):
+        job, summary = other
+        then = {name: checksum for name, checksum in summary.get("source_files", {}).items() if name in unchecked}
+        unchanged.require_same_files(job, then, {name: unchecked.pop(name) for name in then}, config)
 
 
 def _edited_meanwhile(path: Path) -> list[str]:
-    """Warnings about jobs that have found different contents in one file, or under the same keys of a problem."""
+    """Warnings about edits that no job could refuse: between jobs that began together, or of a problem's own file."""
     files: dict[str, dict[str, str]] = {}  # The first job with each checksum, by file.
     problems: dict[str, dict[str, str]] = {}  # The first job with each fingerprint, by the problem's keys.
     for job, summary in _summaries(path):

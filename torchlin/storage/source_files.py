@@ -108,7 +108,7 @@ def _of_module(name: str, spec: ModuleSpec, is_from_python: bool) -> str | None:
 def checksums(config: Mapping[str, Any]) -> dict[str, str | None]:
     """By the module's name, or the table's path. None is for a module that a notebook holds in an unknown state."""
     found = {name: _of_module(name, spec, "command" not in config) for name, spec in sorted(modules(config).items())}
-    table = config["problem"].get("path")
+    table = config["problem"].get("path") if isinstance(config["problem"], Mapping) else None
     if isinstance(table, str) and (path := Path(table).expanduser()).is_file():
         found[table] = _checksum(path)
     return found

@@ -1,12 +1,12 @@
 """The one rule of resuming: work continues only under the same config, data, version and source files."""
 
 import json
+import math
 import zlib
 from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from torchlin import __version__
 from torchlin.settings.checks import SettingError
@@ -14,6 +14,7 @@ from torchlin.settings.plain_data import OPAQUE, strict
 from torchlin.storage import source_files
 
 Summary = Mapping[str, Any]
+Checksums = Mapping[str, str | None]
 
 
 def require_rebuildable(folder: Path, config: Mapping[str, Any]) -> None:
@@ -32,11 +33,11 @@ def require_rebuildable(folder: Path, config: Mapping[str, Any]) -> None:
         )
 
 
-def require_same_files(folder: Path, saved: Summary) -> None:
-    then, now = saved.get("source_files", {}), source_files.checksums(saved["config"])
-    if changed := [name for name in then | now if not then.get(name) or then[name] != now.get(name)]:
+def require_same_files(folder: Path, then: Checksums, now: Checksums, config: Mapping[str, Any]) -> None:
+    """`then` are the checksums that the folder has saved, and `now` those of the config."""
+    if changed := [name for name in {**then, **now} if not then.get(name) or then[name] != now.get(name)]:
         name = changed[0]
-        spec = source_files.modules(saved["config"]).get(name)
+        spec = source_files.modules(config).get(name)
         file = spec.origin if spec else name
         if name in then and then[name] is None:
             raise SettingError(
@@ -51,8 +52,8 @@ def require_same_files(folder: Path, saved: Summary) -> None:
 
 def require_same_problem(folder: Path, saved: Summary, fingerprint: list[float]) -> None:
     """A user's own problem may read files that the config doesn't name."""
-    then = saved["fingerprint"]
-    if len(then) != len(fingerprint) or not np.allclose(np.array(then, float), fingerprint, rtol=1e-12, atol=0):
+    pairs = zip_longest(saved["fingerprint"], strict(fingerprint))
+    if not all(then == now or (then and now and math.isclose(then, now, rel_tol=1e-12)) for then, now in pairs):
         raise SettingError(f"The problem has changed since {folder} was started. Restore it, or start again.")
 
 
