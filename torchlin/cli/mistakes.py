@@ -57,7 +57,7 @@ def as_meant(override: str) -> str:
 
 def named_files(folder: Path) -> list[Path]:
     """The YAML files in a user's folder that the command line names, and those that they include."""
-    others, named = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")], []
+    others, named = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")], list[Path]()
     text = " ".join(word for word in sys.argv[1:] if key_of(word) != "out")
     while found := [path for path in others if path.stem in re.findall(r"[\w-]+", text)]:
         others, named = [path for path in others if path not in found], named + found
