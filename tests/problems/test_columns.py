@@ -45,7 +45,7 @@ def test_a_separator_at_the_end_of_each_row_makes_no_column(tmp_path):
 
 def test_files_frames_and_arrays_give_the_same_features(tmp_path):
     found = read(tmp_path, CARS, **KEYS)
-    assert found.columns == ["fuel=gas", "fuel=oil", "power"]
+    assert found.columns == ["Fuel=gas", "Fuel=oil", "power"]
     assert "by problem.drop, the columns name; 3 with a missing value, rows 4, 5, 7" in found.origin
     frame = pd.read_csv(tmp_path / "d.csv")
     before, by_place = frame.copy(), {"drop": [0], "categorical": [1], "missing": "drop"}
@@ -60,14 +60,44 @@ def test_files_frames_and_arrays_give_the_same_features(tmp_path):
     pd.testing.assert_frame_equal(frame, before)
 
 
-def test_numbers_as_categories_are_compared_as_numbers(tmp_path):
-    found = read(tmp_path, "k,target\n10,1\n2,2\n2.0,4\n", categorical=["k"])
-    assert found.columns == ["k=2", "k=10"] and found.X.tolist() == [[0, 1], [1, 0], [1, 0]]
+@pytest.mark.parametrize(
+    ("cells", "categories", "codes"),
+    [
+        (["1.1", "1.10", "01", "1"], ["01", "1", "1.1", "1.10"], [2, 3, 0, 1]),
+        (["10", "2", "2"], ["2", "10"], [1, 0, 0]),
+        (["New York", "New\u00a0York", "Z\u00fcrich", "Zu\u0308rich"], ["New York", "Z\u00fcrich"], [0, 0, 1, 1]),
+        (["NA", "EU", "#N/A", "AS", "", "?", "None"], ["AS", "EU", "NA", "None"], [2, 1, 0, 3]),
+        (["F", "f"], ["F", "f"], [0, 1]),
+    ],
+)
+def test_categories_are_text(tmp_path, cells, categories, codes):
+    frame, keys = pd.DataFrame({"k": cells, "target": range(len(cells))}), {"categorical": ["k"], "missing": "drop"}
+    for found in read(tmp_path, frame.to_csv(index=False), **keys), Data(X=frame, standardize=False, **keys).at(4):
+        assert found.columns == [f"k={category}" for category in categories]
+        assert found.X.tolist() == np.eye(len(categories))[codes].tolist()
+        assert any("NA is one of the categories" in warning for warning in found.warnings) == ("NA" in cells)
 
 
-def test_an_accent_is_one_category_however_it_is_encoded(tmp_path):
-    found = read(tmp_path, "k,target\ncaf\u00e9,1\ncafe\u0301,2\ntea,4\n", categorical=["k"])
-    assert found.X.tolist() == [[1, 0], [1, 0], [0, 1]]
+def test_a_frames_numbers_are_categories_by_their_value():
+    frame = pd.DataFrame({"k": [10.0, 2.0, np.nan, 0.5], "target": range(4)})
+    assert Data(X=frame, categorical=["k"], missing="drop").at(1).columns == ["k=0.5", "k=2", "k=10"]
+
+
+@pytest.mark.parametrize(
+    ("header", "keys", "columns", "label"),
+    [
+        ("t,T,target", {"drop": ["t"]}, ["T"], 7.1),
+        ("t,T,target", {"drop": ["T"]}, ["t"], 7.1),
+        ("y,Y,x", {"target": "Y"}, ["y", "x"], 1.5),
+        ("2020_01,202001,target", {"drop": ["2020_01"]}, ["202001"], 7.1),
+        ("1.1,1.10,target", {"drop": ["1.10"]}, ["1.1"], 7.1),
+        ("Zu\u0308rich,b,TARGET", {"drop": ["z\u00fcrich"]}, ["b"], 7.1),
+    ],
+)
+def test_an_exact_name_wins(tmp_path, header, keys, columns, label):
+    from_file = read(tmp_path, f"{header}\n{BARE}", **keys)
+    for found in from_file, Data(X=pd.read_csv(tmp_path / "d.csv"), standardize=False, **keys).at(4):
+        assert found.columns == columns and found.y[0] == label
 
 
 def test_bytes_are_read_as_text():
@@ -94,7 +124,7 @@ def test_rs_row_names_with_a_missing_value_and_a_category_named_average(tmp_path
         (BARE, {"header": False, "target": -4}, "one column named -4"),
         ("a,b,c\n" + BARE, {"header": False, "target": -1}, "problem.header=true"),
         (CARS, KEYS | {"drop": ["nmae"]}, "Did you mean name"),
-        (CARS, KEYS | {"drop": ["name", "fuel"]}, "fuel is in two of"),
+        (CARS, KEYS | {"drop": ["name", "fuel"]}, "Fuel is in two of"),
         (CARS, KEYS | {"drop": ["name", "target"]}, "target is in two of"),
         (CARS, {"drop": ["name", "fuel", "power"]}, "no column is left"),
         (CARS, KEYS | {"missing": "fill"}, "problem.missing=fill is unknown"),
@@ -106,8 +136,14 @@ def test_rs_row_names_with_a_missing_value_and_a_category_named_average(tmp_path
         ("a b c target\n1 2 3 4\n1 3 4", {"missing": "drop"}, "row 3 has an empty cell"),
         ("name,a,target\nx,1,2\ny,2,5\nTotal,3,7", {"drop": ["name"]}, "seems to sum up"),
         ("name,a,target\nx,1,2\ny,2,5,1\nz,3,7", {"drop": ["name"], "missing": "drop"}, "row 3 has more cells"),
-        ("PK\x03\x04", {"name": "d.xlsx"}, "an Excel workbook"),
-        ("@relation r\n@attribute a real\n@attribute target real\n@data\n1,2\n", {"name": "d.arff"}, "an ARFF file"),
+        ("PK\x03\x04", {"name": "d.xlsx"}, "damaged, or is no .xlsx file"),
+        ("PK\x03\x04", {"name": "d.ods"}, ".ods files are not read here"),
+        ("ab,Ab,target\n" + BARE, {"drop": ["AB"]}, "AB may mean the column Ab or ab"),
+        (
+            "@relation r\n@attribute a real\n@attribute target real\n@data\n1,2\n",
+            {"name": "d.arff"},
+            ".arff files are not read",
+        ),
     ],
 )
 def test_refusals_name_their_cause(tmp_path, content, keys, cause):
@@ -116,7 +152,7 @@ def test_refusals_name_their_cause(tmp_path, content, keys, cause):
 
 
 def test_too_many_indicators_are_refused():
-    with pytest.raises(SettingError, match=r"the limit is 4e.*has 21,000 values"):
+    with pytest.raises(SettingError, match=r"more than 400,000,000 entries.*has 21,000 values"):
         Data(X=np.arange(21_000)[:, None], y=np.ones(21_000), categorical=[0]).at(1)
 
 
@@ -132,9 +168,9 @@ def test_a_row_number_that_leaks_the_label_is_refused_until_it_is_dropped_or_kep
     Path("d.csv").write_text(frame.to_csv(index=False))
     keys = "problem=data problem.path=d.csv n=20 trials=2 study=compare study.algos=[ols]"
     refused = cli(keys)
-    assert refused.code and "problem.drop=['serial no.']" in refused.err and "problem.keep" in refused.err
+    assert refused.code and "problem.drop=['Serial No.']" in refused.err and "problem.keep" in refused.err
     kept = cli(keys, ["problem.keep=['Serial No.']"]).result.summary
-    assert kept["problem"]["columns"] == ["serial no.", *"abc"] and not kept["warnings"]
+    assert kept["problem"]["columns"] == ["Serial No.", *"abc"] and not kept["warnings"]
     dropped = Data(X=frame, drop=["serial no."])
     assert torchlin.run(Ridge(), dropped, n=20, trials=2, method="exact").summary["problem"]["columns"] == [*"abc"]
     x, y = np.column_stack([np.ones(200), frame[[*"abc"]]]), frame["target"]

@@ -143,18 +143,29 @@ def test_files_as_people_save_them(tmp_path, content):
         (CLEAN + "\n1,,2", "b is missing in row 7"),
         (CLEAN + "1,2", "target is missing in row 6"),
         (CLEAN + "1,inf,2", "b is infinite in row 6"),
-        (CLEAN + "1,red,2", "the column b has text, 'red' in row 6"),
-        (CLEAN + "#N/A,1,2", "the column a has text"),
+        (CLEAN + "1,red,2", "b has text, 'red', in row 6"),
+        (CLEAN + "#N/A,1,2", "a is missing in row 6"),
+        (CLEAN + "#DIV/0!,1,2", "a has text"),
         (CLEAN + "1,5,1,2", "row 6 has more cells"),
         (CLEAN.replace("target", "y"), "no header has a column named target"),
-        (CLEAN.replace("b,", "Target,"), "one column named target"),
+        (CLEAN.replace("b,", "target,"), "one column named target"),
         ("a;target\n1,500;2\n2;3", "may be a decimal or thousands"),
         (",a,target\nx,1,2\ny,2,1\nTotal,3,3", "seems to sum up"),
         (",a,target\n0.5,1,2\n0.1,2,1", "no name, and is no index"),
         (",a,target\nx,1,2\ny,2,1\nAll,3,3", "seems to sum up"),
         ("a,,target\n1,0,2\n2,1,1", "column 2 has no name"),
         (CLEAN.replace("a,b", '"a\n(cm)",b'), "runs over two lines"),
-        ("a;target\n1.200;2,5\n2;3", "1.200 among decimal commas"),
+        ("a;target\n1.200;2,5\n2;3", "a is 1.200 in row 2, which may be a decimal or thousands"),
+        *(
+            (f"area;target\n850;190\n{cell};260".replace(";", sep), "in row 3, which may be a decimal or thousands")
+            for cell in ("1.200", "1,200", "1.200,5", "1,200.5", "1.200.000", "1\u00a0200", "1'200")
+            for sep in ";\t"
+        ),
+        ('a,target\n"1,200",1', "may be a decimal or thousands"),
+        ('a,b,target\n1,"2,3\n4,5",6\n7,8,9', 'row 2 has a " that is not closed'),
+        ('a,b,target\n1,2,3\n4,5,"6', 'row 3 has a " that is not closed'),
+        (CLEAN + CLEAN, "a has text, 'a', in row 6"),
+        ("k,a,target\n1,1,2\n2,2,5\nSumme,3,7", "k has text"),
         ("a,target\n", "no rows"),
         *(
             ("size,age,target\n52,10,200,1\n75,3,340,0\n61,25,180,1\n".replace(",", sep), "row 2 has more cells")
@@ -208,7 +219,9 @@ def test_arrays_frames_and_npz_agree_and_stay_untouched(tmp_path):
             {"X": 0.5 + np.arange(20_001)[:, None], "y": np.ones(20_001), "kernel": "rbf"},
             "the limit is 20,000",
         ),
-        ({"X": np.broadcast_to(1.0, (10**6, 10**3)), "y": 0}, "the limit is 4e"),
+        ({"X": np.broadcast_to(1.0, (10**6, 10**3)), "y": 0}, "more than 400,000,000 entries"),
+        ({"X": [[1, 2], [3]], "y": [1, 2]}, "rows of X differ in length"),
+        ({"X": pd.DataFrame({"a": [1, 2, 3], "target": [2, 5, 7]}, ["x", "y", "Total"])}, "seems to sum up"),
         ({"X": PIXELS, "y": PARITY[1:]}, "one label for each row"),
         ({"X": pd.DataFrame(PIXELS), "y": pd.Series(PARITY)[::-1]}, "different indices"),
         ({"X": np.ones((5, 2)), "y": np.arange(5)}, "every column is constant"),
@@ -223,9 +236,3 @@ def test_arrays_frames_and_npz_agree_and_stay_untouched(tmp_path):
 def test_other_refusals(keys, cause):
     with pytest.raises(SettingError, match=cause):
         Data(**keys).at(1)
-
-
-def test_a_users_file_of_the_same_name_is_the_one_used(cli):
-    Path("mine/problem").mkdir(parents=True)
-    Path("mine/problem/data.yaml").write_text("_target_: torchlin.problems.Isotropic\nd: 3")
-    assert cli("--config-dir mine problem=data n=8").result.summary["problem"]["d"] == 3

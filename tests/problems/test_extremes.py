@@ -60,8 +60,8 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name):
 
 def test_a_long_array_is_refused_by_its_header(tmp_path, monkeypatch):
     np.save(tmp_path / "long.npy", np.ones(1_000_001, dtype=np.int8))
-    monkeypatch.setattr("torchlin.problems.eigenvalues.Sheet", None)  # No row may be made.
-    with pytest.raises(SettingError, match="more than 1,000,000 numbers"):
+    monkeypatch.setattr("torchlin.problems.file.Sheet", None)  # No row may be made.
+    with pytest.raises(SettingError, match="more than 1,000,000 rows"):
         File(path=tmp_path / "long.npy", r=1).at(8)
 
 

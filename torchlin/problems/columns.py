@@ -2,18 +2,19 @@
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from torchlin.problems.cells import as_numbers, is_missing, is_number, text_of
-from torchlin.problems.sheet import listed
+from torchlin.problems.tables.cells import is_numeric, text_of
+from torchlin.problems.tables.reading import listed
 from torchlin.settings.checks import SettingError
 
 _PLACE = re.compile(r"-?[0-9]+")
+_UNNAMED = re.compile(r"#?|unnamed: [\d.]+", re.IGNORECASE)  # No name, or the one that pandas gives such a column.
+_UNNAMED_FIRST = re.compile(r"unnamed: 0[\d.]*", re.IGNORECASE)  # Pandas' name for one that came first in its file.
 
 
 class Keys(NamedTuple):
@@ -27,43 +28,78 @@ class Keys(NamedTuple):
     header: bool
 
 
-def plain(name: object) -> str:
-    """A column's name in the form in which names are compared."""
-    return str(name).strip().lower()
+class Roles(NamedTuple):
+    """The places of the columns that have each role."""
+
+    target: list[int]
+    features: list[int]  # The categorical and the kept columns are among them.
+    categorical: list[int]
+    kept: list[int]
+    dropped: list[int]
+    row_names: list[int]
 
 
-def matching(name: str, columns: Sequence[object], is_numbered: bool) -> np.ndarray:
-    """Mark the columns of this name. Numbered columns are also found by their place, where -1 is the last."""
+def _matching(name: str, columns: list[str], is_numbered: bool) -> list[int]:
+    """The places of the columns of exactly this name, or else of those that have it in another letter case.
+
+    Numbered columns are found by their place, where -1 is the last.
+    """
     if is_numbered and _PLACE.fullmatch(name):
-        return np.isin(np.arange(len(columns)), [int(name), len(columns) + int(name)] if int(name) < 0 else int(name))
-    return np.array([plain(column) == plain(name) for column in columns])
+        return [int(name) % len(columns)] if -len(columns) <= int(name) < len(columns) else []
+    name = text_of(name)
+    alike = [place for place, column in enumerate(columns) if column.casefold() == name.casefold()]
+    spellings = sorted({columns[place] for place in alike})
+    if len(spellings) > 1 and name not in spellings:
+        raise SettingError(f"{name} may mean the column {' or '.join(spellings)}. Give its name exactly.")
+    return [place for place in alike if columns[place] == name] or alike
 
 
-def chosen(key: str, names: Sequence[str], columns: Sequence[object], is_numbered: bool) -> np.ndarray:
-    """Mark the columns that a key lists. A name that no column has is refused."""
-    marked = np.zeros(len(columns), dtype=bool)
+def chosen(key: str, names: Sequence[str], columns: list[str], is_numbered: bool) -> list[int]:
+    """The places of the columns that a key lists. A name that no column has is refused."""
+    places = set()
     for name in names:
-        if not (found := matching(name, columns, is_numbered)).any():
-            close = difflib.get_close_matches(plain(name), list(map(plain, columns)), n=1)
-            remedy = f"Did you mean {close[0]}?" if close else f"{listed('It has the columns', columns)[0]}."
+        if not (found := _matching(name, columns, is_numbered)):
+            spellings = {column.casefold(): column for column in columns}
+            close = difflib.get_close_matches(name.casefold(), spellings, n=1)
+            remedy = f"Did you mean {spellings[close[0]]}?" if close else f"{listed('It has the columns', columns)[0]}."
             raise SettingError(f"{key} lists {name}, and no column has that name. {remedy}")
-        marked |= found
-    return marked
+        places.update(found)
+    return sorted(places)
 
 
-def as_categories(column: pd.Series, decimal: str) -> pd.Series:
-    """The cells as categories. If all are numbers, they are compared as numbers, so that 1 and 1.0 are one value."""
-    composed = [None if is_missing(cell) else unicodedata.normalize("NFC", text_of(cell)) for cell in column]
-    texts = pd.Series(composed, column.index, dtype=object)
-    values = texts.dropna().unique()
-    # Long codes stay text, since two of them may round to one float.
-    if all(is_number(value) and len(value) <= np.finfo(float).precision for value in values):
-        return pd.Series(as_numbers(texts.rename(column.name), decimal), column.index, dtype="category")
-    return texts.astype("category")
+def _row_names(table: pd.DataFrame, unnamed: list[int]) -> list[int]:
+    """Those of the unnamed columns that are not empty. Each must be an index, as pandas and R write one."""
+    filled = [place for place in unnamed if table.iloc[:, place].notna().any()]
+    for place in filled:
+        labels = table.iloc[:, place]
+        is_leading = unnamed.index(place) == place or _UNNAMED_FIRST.fullmatch(str(labels.name))
+        is_index = labels.is_unique and (not is_numeric(labels.dtype) or (labels % 1 == 0).all())
+        if not (is_leading and is_index):
+            raise SettingError(
+                f"column {place + 1} has no name, and is no index of distinct rows. Name it if it is a feature, "
+                f"""and if not, leave it out with "problem.drop=['{labels.name}']"."""
+            )
+    return filled
 
 
-def indicators(name: object, column: pd.Series) -> pd.DataFrame:
-    """One column for each category, in sorted order, with names such as sex=F."""
-    table = pd.get_dummies(column)
-    values = [f"{value:.15g}" if isinstance(value, float) else value for value in table.columns]
-    return table.set_axis([f"{name}={value}" for value in values], axis=1)
+def roles_of(table: pd.DataFrame, keys: Keys, is_numbered: bool, has_labels: bool) -> Roles:
+    """`has_labels` says that one of the columns holds them."""
+    names = list(map(text_of, table.columns))
+    dropped = chosen("problem.drop", keys.drop, names, is_numbered)
+    kept = chosen("problem.keep", keys.keep, names, is_numbered)
+    categorical = chosen("problem.categorical", keys.categorical, names, is_numbered)
+    target = _matching(keys.target, names, is_numbered) if has_labels else []
+    if has_labels and (len(target) != 1 or len(names) == 1):
+        remedy = "Set problem.target to its number, or to -1 for the last." if is_numbered else "Set problem.target."
+        raise SettingError(f"it must have one column named {keys.target}, and others. {remedy}")
+    listings = np.bincount(target + dropped + kept + categorical, minlength=len(names))
+    if listings.max() > 1:
+        raise SettingError(
+            f"the column {names[listings.argmax()]} is in two of problem.target, problem.drop, problem.keep and "
+            "problem.categorical. Leave it in one."
+        )
+    unnamed = [place for place, name in enumerate(names) if _UNNAMED.fullmatch(name) and not listings[place]]
+    row_names, features = _row_names(table, unnamed), sorted(set(range(len(names))) - {*target, *dropped, *unnamed})
+    if not features:
+        raise SettingError("no column is left as a feature. Name the columns, or list fewer in problem.drop.")
+    return Roles(target, features, categorical, kept, dropped, row_names)

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from torchlin.machine import memory
-from torchlin.problems import data_files, frames
+from torchlin.problems import examples
 from torchlin.problems.columns import Keys
 from torchlin.problems.copies import distinct_rows, first_rows
 from torchlin.problems.population import Fit, Population, linear_fit, rbf_fit
 from torchlin.problems.precision import rounding_errors
 from torchlin.problems.row_numbers import refuse_row_numbers
-from torchlin.problems.sheet import listed
 from torchlin.problems.spectrum import Array
+from torchlin.problems.tables.reading import listed
 from torchlin.settings.checks import SettingError, choice, flag, real, settle
 
 MAX_RANK = 20_000  # Of the rows with a kernel; without one, of the fewer of rows and columns.
@@ -100,8 +100,8 @@ class Data:
         keys = Keys(str(self.target), drop, keep, categorical, self.missing, self.header)
         try:
             if self.path is None:
-                return self._of(frames.from_arrays(self.X, self.y, keys))
-            return self._of(data_files.from_file(Path(str(self.path)).expanduser(), keys))
+                return self._of(examples.from_arrays(self.X, self.y, keys))
+            return self._of(examples.from_file(Path(str(self.path)).expanduser(), keys))
         except SettingError as error:
             source = "The data set" if self.path is None else f"problem.path={self.path}"
             raise SettingError(f"{source}: {error}") from None
@@ -148,9 +148,9 @@ class Data:
             raise SettingError("all rows have the same features, so none can be set aside. Set problem.test=0.")
         return min(max(round(share * rows), 1), rows - 1) if share else 0
 
-    def _of(self, frame: frames.Frame) -> Population:
-        X, (y, names, kept, left_out, warnings) = np.ascontiguousarray(frame.X), frame[1:]
-        del frame  # X may be a copy of its rows, which are large.
+    def _of(self, given: examples.Examples) -> Population:
+        X, (y, names, kept, left_out, warnings) = np.ascontiguousarray(given.X), given[1:]
+        del given  # X may be a copy of its rows, which are large.
         checksum = zlib.crc32(X.data, zlib.crc32(y.tobytes()))
         _require_in_range("label", y, LABEL_RANGE, "Rescale the labels.")
         refuse_row_numbers(X, first_rows(distinct_rows(X, y)[1]), names, kept)

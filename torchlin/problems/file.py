@@ -1,39 +1,34 @@
-"""A user's own spectrum, from a table in a text file."""
+"""A user's own spectrum, from a table in a file."""
 
 import difflib
-import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from torchlin.problems import eigenvalues
-from torchlin.problems.cells import TextError, as_numbers, is_number
-from torchlin.problems.file_errors import file_errors
-from torchlin.problems.header import find_header
-from torchlin.problems.sheet import Sheet, listed, read_sheet
 from torchlin.problems.spectrum import Array, Spectrum
 from torchlin.problems.table import Table
-from torchlin.problems.totals import SUMMARY_TOLERANCE
+from torchlin.problems.tables import formats
+from torchlin.problems.tables.cells import is_number, text_of
+from torchlin.problems.tables.layout import Layout, named_columns
+from torchlin.problems.tables.reading import Sheet, listed, read
+from torchlin.problems.tables.validation import CellError, validated
+from torchlin.problems.tables.vector import LONE_COLUMN, unnamed_vector
 from torchlin.settings.checks import SettingError, real
 
-MAX_BYTES, MAX_ROWS = 100_000_000, 1_000_000  # The largest table that is read.
-MAX_CELLS = MAX_BYTES  # A cell takes a byte at least, unless its row ends early.
+LIMITS = formats.Limits(size=10**8, rows=10**6, entries=10**8, remedy="Merge rows by their multiplicity, in a table.")
 ROUNDING = 1e-12  # A negative eigenvalue this small, relative to the largest, is an eigensolver's 0.
 COLUMNS = ("eigenvalue", "weight", "energy", "multiplicity")
 _SPELLINGS = dict(zip((*COLUMNS, "eigenvalues", "weights", "energies", "multiplicities"), 2 * COLUMNS, strict=True))
 # Names that a user may have given to the multiplicity, such as "m" or "mode count".
 _COUNTS = re.compile(r"m|mult.*|(.*[ _])?(counts?|degenerac(y|ies)|freq(uency)?|repeats?|repetitions?|copies|times)")
 _TYPO_SIMILARITY = 0.7  # A name this similar to "multiplicity", by difflib's ratio, is taken for a misspelling of it.
-
-_COUNT_OR_THOUSANDS = r"\s*\d+[.,]000\s*"  # Such as 2.000, which as a count is either 2 or 2000.
-_HASH_LABEL = re.compile(r"#\s*\d*$")  # A first cell such as "# 3", which may be a row's label.
-
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?")  # A label that is refused whatever the row's value is.
-_LIKE_A_SUMMARY = re.compile(r"(grand |sub)?(total|sum|trace|mean|average)", re.IGNORECASE)  # The start of a label.
+_COUNT_OR_THOUSANDS = re.compile(r"\d+[.,]000")  # Such as 2.000, which as a count is either 2 or 2000.
+_ROUNDING_EPSILONS = 10  # In an array, a negative value within this many machine epsilons of the largest is 0.
+# A lone column of fewer numbers than these is not suspected of being row numbers, or of starting with its own length.
+_MIN_ROW_NUMBERS, _MIN_WITH_LENGTH = 4, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,43 +53,68 @@ class File:
     def at(self, n: int) -> Spectrum:
         path = Path(str(self.path)).expanduser()
         try:
-            with file_errors(path, ".npy"):
-                return _table(_sheet(path, alone=self.r is not None), self)
+            return _table(_sheet(path, alone=self.r is not None), self)
         except SettingError as error:
             raise SettingError(f"problem.path={self.path}: {error}") from None
 
 
-def _is_header(names: list[str]) -> bool:
-    found = {_SPELLINGS.get(name) for name in names}
-    return "eigenvalue" in found and bool({"weight", "energy"} & found)
+def _spelled(name: object) -> str:
+    """The name as COLUMNS spells it, if it is one of those."""
+    return _SPELLINGS.get(text_of(name).lower(), text_of(name))
 
 
-def _under_header(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """Read every cell as text, since a count such as 2.000 and a label such as NA are judged by their spelling."""
-    lines = text.split("\n")
-    if not (header := find_header(lines, is_header, set(_SPELLINGS))):
-        return None
-    if len(lines) * len(header.names) > MAX_CELLS:
-        raise SettingError(f"it has more than {MAX_CELLS:,} cells. Delete the columns that are not used.")
-    return read_sheet(lines, (), header, header.names)
+def _is_header(names: list[str], alone: bool) -> bool:
+    """`alone` says that the table should have eigenvalues and no energies."""
+    found = set(map(_spelled, names))
+    return "eigenvalue" in found and (alone or bool({"weight", "energy"} & found))
 
 
-def _found(path: Path, alone: bool) -> Sheet | None:
-    """Read the file by the first layout that fits it. `alone` says that it should have eigenvalues and no energies."""
-    if path.suffix.lower() == ".npy":
-        return eigenvalues.from_npy(path, MAX_ROWS) if alone else None
-    text = path.read_text(encoding="utf-8-sig")
-    if (sheet := _under_header(text, _is_header)) or not alone:
-        return sheet
-    return (
-        eigenvalues.indexed_column(text)
-        or eigenvalues.bare_column(text)
-        or _under_header(text, lambda names: "eigenvalue" in map(_SPELLINGS.get, names))
+def _no_header(alone: bool) -> SettingError:
+    if alone:
+        return SettingError(
+            "it is not one column of numbers with decimal points, and no column is named eigenvalue. Name it so."
+        )
+    return SettingError(
+        "no row names the columns. Add a header with eigenvalue and either weight or energy, or for eigenvalues alone "
+        "give problem.r."
     )
+
+
+def _layout(head: list[str], alone: bool) -> Layout:
+    if layout := (alone and unnamed_vector(head)) or named_columns(head, lambda names: _is_header(names, alone)):
+        return layout
+    raise _no_header(alone)
+
+
+def _text_in(names: list[str]) -> set[int]:
+    """The columns that are not used, and those that are judged by their spelling, as the count 2.000 is."""
+    return {place for place, name in enumerate(names) if _spelled(name) not in ("eigenvalue", "weight", "energy")}
+
+
+def _from_array(stored: np.ndarray) -> Sheet:
+    values = np.real_if_close(stored)
+    if values.dtype.kind not in "fiu" or values.size != max(values.shape, default=1) or not values.size:
+        raise SettingError(
+            f"it holds {values.dtype} of shape {values.shape}. Save one real number for each eigenvalue."
+        )
+    rounding = _ROUNDING_EPSILONS * np.finfo(values.dtype).eps * values.max() if values.dtype.kind == "f" else 0
+    values = np.where((-rounding <= values) & (values < 0), 0, values).ravel().astype(float)
+    return Sheet(pd.DataFrame({"eigenvalue": values}, index=range(1, len(values) + 1)))
+
+
+def _refuse_counts(cells: list[str]) -> None:
+    """Refuse a lone column that seems to number its rows, or to start with its own length."""
+    numbers_rows = any(all(cell == str(row) for row, cell in enumerate(cells, start)) for start in (0, 1))
+    if len(cells) >= _MIN_ROW_NUMBERS and numbers_rows:
+        raise SettingError("its only column counts the rows. If these are the eigenvalues, name the column eigenvalue.")
+    if len(cells) >= _MIN_WITH_LENGTH and cells[0] == str(len(cells) - 1):
+        raise SettingError(f"its first number, {cells[0]}, may count the others. If not, name the column eigenvalue.")
 
 
 def _check_columns(names: list[str], alone: bool) -> None:
     """Refuse columns that conflict, and a column that would be ignored although it looks like the multiplicity."""
+    if not _is_header(names, alone):
+        raise _no_header(alone)
     if alone and {"weight", "energy"} & set(names):
         raise SettingError("it has weights or energies, which problem.r would replace. Leave problem.r out.")
     if "weight" in names and "energy" in names:
@@ -102,7 +122,7 @@ def _check_columns(names: list[str], alone: bool) -> None:
     for name in names:
         if name in COLUMNS and names.count(name) > 1:
             raise SettingError(f"it has two columns named {name}. Keep one.")
-        if "multiplicity" not in names and _resembles_multiplicity(name):
+        if "multiplicity" not in names and _resembles_multiplicity(name.lower()):
             raise SettingError(
                 f"the column {name} would be ignored. If it is the multiplicity, name it so; if not, rename it."
             )
@@ -112,88 +132,50 @@ def _resembles_multiplicity(name: str) -> bool:
     return bool(_COUNTS.fullmatch(name) or difflib.get_close_matches(name, ["multiplicity"], cutoff=_TYPO_SIMILARITY))
 
 
-def _check_rows(sheet: Sheet) -> None:
-    """Refuse a comment that may be a row of the table, and a table with no rows or too many."""
-    has_labels = sheet.cells.columns[0] not in COLUMNS
-    for row, cells in sheet.comments.items():
-        if has_labels and _HASH_LABEL.match(cells[0].strip()) and sum(map(is_number, cells)) >= 2:
-            raise SettingError(f"row {row} starts with #, as a label or as a comment. Take the # out, or the row.")
-    if sheet.cells.empty:
-        raise SettingError("it has no rows under the header. Add one for each eigenvalue.")
-    if len(sheet.cells) > MAX_ROWS:
-        raise SettingError(f"it has more than {MAX_ROWS:,} rows. Merge rows by their multiplicity.")
+def _refuse_shifted_names(cells: pd.DataFrame) -> None:
+    """Refuse numbers just past the last name. The header may lack a cell for the row names, as R's does."""
+    place = max(place for place, name in enumerate(cells.columns) if name) + 1
+    if place < cells.shape[1] and all(is_number(text_of(cell)) for cell in cells.iloc[:, place]):
+        raise SettingError(f"column {place + 1} has numbers and no name. Put a name above each column.")
 
 
 def _sheet(path: Path, alone: bool) -> Sheet:
-    """Read and check the file's cells, and spell the names of its columns as COLUMNS does."""
-    if path.stat().st_size > MAX_BYTES:
-        raise SettingError(f"it is larger than {MAX_BYTES:,} bytes. Merge rows by their multiplicity.")
-    sheet = _found(path, alone)
-    if sheet is None:
-        if alone:
-            raise SettingError(
-                "it is not one column of numbers with decimal points, and no column is named eigenvalue. Name it so."
-            )
-        raise SettingError(
-            "no row names the columns. Add a header with eigenvalue and either weight or energy, or for "
-            "eigenvalues alone give problem.r."
-        )
-    sheet.cells = sheet.cells.rename(columns=_SPELLINGS)
+    """Read the file's cells, and spell the names of its columns as COLUMNS does."""
+    with formats.file_errors(path, ".npy"):
+        if path.suffix.lower() == ".npy":
+            sheet = _from_array(formats.npy(path, LIMITS))
+        else:
+            sheet = read(path, LIMITS, lambda head: _layout(head, alone), _text_in)
+    if LONE_COLUMN in sheet.cells:
+        _refuse_counts(list(map(text_of, sheet.cells[LONE_COLUMN])))
+    sheet.cells.columns = ["eigenvalue" if name == LONE_COLUMN else _spelled(name) for name in sheet.cells.columns]
     _check_columns(list(sheet.cells.columns), alone)
-    _check_rows(sheet)
+    if sheet.cells.empty:
+        raise SettingError("it has no rows. Add one for each eigenvalue.")
+    _refuse_shifted_names(sheet.cells)
     return sheet
 
 
-def _not_a_number(name: object, row: object, cell: object) -> SettingError:
-    text = "" if pd.isna(cell) else str(cell).strip()
-    fault = f"{text!r} is not a finite number" if text else "is missing"
-    return SettingError(f"row {row}: {name} {fault}. Write a number such as 0.25 or 1e-3.")
-
-
-def _numbers(column: pd.Series, decimal: str) -> Array:
-    try:
-        values = as_numbers(column, decimal)
-    except TextError as error:
-        raise _not_a_number(column.name, error.row, error.text) from None
-    for row, cell in column[~np.isfinite(values)].items():
-        raise _not_a_number(column.name, row, cell)
-    if column.name == "multiplicity":
-        for row, cell in column[column.str.fullmatch(_COUNT_OR_THOUSANDS)].items():
+def _check_counts(cells: pd.Series, counts: Array) -> None:
+    for row, cell, count in zip(cells.index, map(text_of, cells.tolist()), counts.tolist(), strict=True):
+        if _COUNT_OR_THOUSANDS.fullmatch(cell):
             raise SettingError(f"row {row}: multiplicity {cell} may be a decimal or thousands. Write it as 2 or 2000.")
-        for row, cell in column[(values % 1 != 0) | (values <= 0)].items():
+        if count % 1 or count <= 0:
             raise SettingError(f"row {row}: multiplicity {cell} is not a count. Write a whole number from 1 up.")
-    return values
-
-
-def _is_summary(label: str, index: int, lam: Array, is_only_label: bool) -> bool:
-    """Whether the labelled row `index` seems to hold the sum or the mean of the other eigenvalues."""
-    if _TOTAL.fullmatch(label.lower()):
-        return True
-    others = len(lam) - 1
-    total = lam.sum() - lam[index]
-    is_total = math.isclose(lam[index], total, rel_tol=SUMMARY_TOLERANCE)
-    if _LIKE_A_SUMMARY.match(label):
-        return is_total or math.isclose(lam[index], total / max(others, 1), rel_tol=SUMMARY_TOLERANCE)
-    is_last = index == len(lam) - 1
-    return is_total and is_only_label and is_last and others > 1
-
-
-def _refuse_summaries(sheet: Sheet, lam: Array) -> None:
-    """Refuse a row that seems to sum up the others. A label is any word in a column that is otherwise unused."""
-    unused = [place for place, name in enumerate(sheet.cells.columns) if name not in COLUMNS]
-    for place in unused:
-        texts = [str(cell).strip() for cell in sheet.cells.iloc[:, place].fillna("").tolist()]
-        labels = {index: text for index, text in enumerate(texts) if text and not is_number(text)}
-        for index, label in labels.items():
-            if _is_summary(label, index, lam, is_only_label=len(labels) == 1):
-                raise SettingError(
-                    f"row {sheet.cells.index[index]}, {label}, seems to sum up the others. Delete it, or its label."
-                )
 
 
 def _columns(sheet: Sheet) -> dict[str, Array]:
     """The numbers in those of COLUMNS that the sheet has."""
-    return {name: _numbers(sheet.cells[name], sheet.decimal) for name in sheet.cells.columns if name in COLUMNS}
+    names = list(sheet.cells.columns)
+    used = [place for place, name in enumerate(names) if name in COLUMNS]
+    try:
+        values = validated(sheet, used, row_names=range(len(names))).values
+    except CellError as error:
+        raise SettingError(f"{error} Write a number such as 0.25 or 1e-3.") from None
+    columns = {names[place]: column for place, column in zip(used, values.T, strict=True)}
+    if "multiplicity" in columns:
+        _check_counts(sheet.cells["multiplicity"], columns["multiplicity"])
+    return columns
 
 
 def _energies(columns: dict[str, Array], multiplicity: Array, problem: File) -> Array:
@@ -228,8 +210,7 @@ def _origin(sheet: Sheet, rows: np.ndarray, kept: np.ndarray) -> str:
     used_columns = [name for name in sheet.cells.columns if name in COLUMNS]
     left_out = [
         *listed("the columns", (name or "without a name" for name in sheet.cells.columns if name not in COLUMNS)),
-        *listed("above the header, rows", sheet.titles),
-        *listed("as comments, rows", sheet.comments),
+        *sheet.left_out,
         *listed("with eigenvalue 0, rows", rows[~kept]),
     ]
     used = f"used {kept.sum():,} of rows {rows[0]} to {rows[-1]}, and the columns {', '.join(used_columns)}"
@@ -243,7 +224,6 @@ def _table(sheet: Sheet, problem: File) -> Table:
     multiplicity = columns.get("multiplicity", np.ones(len(lam)))
     energy = _energies(columns, multiplicity, problem)
     _check_signs(rows, lam, energy)
-    _refuse_summaries(sheet, lam)
 
     kept = lam > 0
     table = Table(lam[kept], np.maximum(energy[kept], 0), multiplicity[kept], problem.noise_var)

@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from torchlin.problems.columns import plain
 from torchlin.problems.spectrum import Array
 from torchlin.settings.checks import SettingError
 
 _LEAST_SORTED = 5  # Fewer distinct numbers are in order too easily by chance: four are once in twelve times.
 _LARGEST = 2.0**64  # No identifier is larger, and every float that is larger is whole.
 _GLANCE = 16  # So many first rows rule out nearly every column.
-# A header is read in lower case, so PassengerId ends like these words, which are no identifiers.
+# In lower case, PassengerId ends like these words, which are no identifiers.
 _WORDS = "aid|bid|cid|grid|kid|lid|mid|oid|pid|uid|vid|hybrid"
 _NAME = re.compile(
     rf"(.* )?(id|idx|uid|uuid|guid|pid|serial)( .*)?|(?!.*({_WORDS})$).*id|"  # id, user_id, id_user, userid
@@ -22,7 +21,7 @@ _NAME = re.compile(
 
 def _sign_of_numbering(name: str, values: Array) -> str | None:
     """What suggests that a column of whole numbers that all differ is no measurement."""
-    if _NAME.fullmatch(" ".join(re.findall(r"[^\W\d_]+", plain(name)))):
+    if _NAME.fullmatch(" ".join(re.findall(r"[^\W\d_]+", name.lower()))):
         return "is named like an identifier"
     rises = values[1:] > values[:-1]
     return "is in order" if len(values) >= _LEAST_SORTED and (rises.all() or not rises.any()) else None
