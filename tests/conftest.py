@@ -130,6 +130,15 @@ def token_search(monkeypatch, short_search):
     monkeypatch.setattr("torchlin.studies.worst_case.problems._FROM_N", [10])
     monkeypatch.setattr("torchlin.studies.worst_case.search._CLOSER_LOOKS", 1)
     monkeypatch.setattr("torchlin.studies.worst_case.search._LOOKED_AT_AGAIN", 1)
+    monkeypatch.setattr("torchlin.tune.scan._OTHER_VALUES", 2)
+
+
+@pytest.fixture
+def token_tuning(monkeypatch):
+    """A tuning makes each of its moves, but on so coarse a grid that it may end far from the best setting."""
+    few = {"_MAX_INNER_POINTS": 1, "_MAX_ROUNDS": 1, "_MAX_TURNS": 1, "_STRIDE": (100, 2), "_SHORT_STRIDE": (4, 2)}
+    for name, value in few.items():
+        monkeypatch.setattr(f"torchlin.tune.minimiser.{name}", value)
 
 
 @pytest.fixture

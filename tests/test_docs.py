@@ -28,15 +28,15 @@ def small(words):
     if keys.get("study") == "scaling":
         sizes = ["study.compute=[100]"]
     if keys.get("study") == "worst_case":
-        sizes = ["study.n=[128]", "study.bands=1"]
+        sizes = ["study.n=[64]", "study.bands=1"]
     dropped = ("hydra", "study.jobs", *(size.partition("=")[0] + "=" for size in sizes))  # Launchers have their tests.
     return [word for word in words if not word.startswith(dropped)] + sizes
 
 
 @pytest.fixture
-def clone(cli, token_search, short_scan, no_family, monkeypatch):
+def clone(cli, token_search, token_tuning, short_scan, no_family, monkeypatch):
     search = torchlin.worst_case
-    monkeypatch.setattr(torchlin, "worst_case", lambda *algos, **keys: search(*algos, **keys | {"n": 128, "bands": 1}))
+    monkeypatch.setattr(torchlin, "worst_case", lambda *algos, **keys: search(*algos, **keys | {"n": 64, "bands": 1}))
     shutil.copytree(ROOT / "examples", "examples")
 
 

@@ -14,7 +14,7 @@ from torchlin.problems import Table
 
 PAPERS = Path(__file__).parents[1] / "examples/papers"
 EXPONENTS = {
-    "compute_optimal": {"compute": (1e12, 1e14), "phases": ["Ia"]},
+    "compute_optimal": {"compute": (1e12, 1e16), "phases": ["II"]},
     "model_and_data": {"features": (1e3, 1e4), "n": (1e8, 1e10)},
     "schedules": {"n": (1e12, 1e15), "powers": [1]},
     "momentum": {"n": (1e10, 1e12), "labels": ["SGD"]},
@@ -33,14 +33,20 @@ def test_every_script_is_tested_here():
     assert {path.stem for path in PAPERS.glob("*.py")} == {*EXPONENTS, "gcv", "mirror_descent", "gallery"}
 
 
-@pytest.mark.usefixtures("short_scan")
+@pytest.mark.usefixtures("short_scan", "no_bounds")
 @pytest.mark.parametrize("name", EXPONENTS)
 def test_a_script_finds_the_published_exponent(script, name, capsys):
     figure = script(name).main(**EXPONENTS[name])
     pairs = re.findall(r"published (\S+), torchlin (\S+)", capsys.readouterr().out)
     published, found = np.array(pairs, dtype=float).T
-    assert found == pytest.approx(published, abs=0.02)
+    assert found == pytest.approx(published, abs=0.01 if name == "compute_optimal" else 0.02)
     assert all(axes.lines for axes in figure.axes)
+
+
+def test_the_phases_have_the_published_exponents(script):
+    own = script("compute_optimal")
+    found = [own.published(phase, a, r) for phase, (a, r) in own.PHASES.items()]
+    np.testing.assert_allclose(found, [(1 / 2, 1 / 3), (3 / 4, 3 / 8), (9 / 14, 1 / 2)])
 
 
 def test_gcv_is_right_for_ridge_and_wrong_for_gd(script, tmp_path, monkeypatch):

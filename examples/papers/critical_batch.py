@@ -4,6 +4,8 @@ Tail-averaged SGD makes one pass with a tuned step. Its critical batch size is t
 single rows do. If the energies fall like i^-b, with a < b ≤ 2a + 1, that size grows like n^(1 − a/b).
 """
 
+from functools import cache
+
 import numpy as np
 from gallery import beside_published, new_figure, save
 from scipy.optimize import brentq
@@ -16,15 +18,16 @@ A, R = 2, 1
 PUBLISHED = 1 - A / (1 + 2 * A * R)
 
 
+@cache
 def tuned_risk(n, batch_size):
-    algos, problem = {"sgd": TailSGD(batch_size=round(batch_size))}, PowerLaw(a=A, r=R, d="inf")
+    algos, problem = {"sgd": TailSGD(batch_size=batch_size)}, PowerLaw(a=A, r=R, d="inf")
     study = torchlin.compare(algos, problem, n=n, method="predict", tune="free", set={"sgd": {"momentum": 0}})
     return study.summary["best"]["sgd"]["risk"]
 
 
 def critical_batch_size(n):
     limit = 1.2 * tuned_risk(n, 1)
-    return np.exp(brentq(lambda size: np.log(tuned_risk(n, np.exp(size)) / limit), 0, np.log(n / 8), xtol=0.02))
+    return np.exp(brentq(lambda size: np.log(tuned_risk(n, round(np.exp(size))) / limit), 0, np.log(n / 8), xtol=0.02))
 
 
 def main(n=(1e8, 1e12, 1e16)):

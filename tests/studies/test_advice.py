@@ -17,7 +17,7 @@ from torchlin.studies import exponents
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def test_slopes_that_drift_are_said_to_and_the_footnote_names_only_the_papers_schedule():
+def test_slopes_that_drift_are_said_to_and_the_footnote_names_only_the_papers_schedule(no_bounds):
     algos = {"constant": TailSGD(average_last=0), "sgd": "sgd", "gd": "gd"}
     study = torchlin.rates(algos, PowerLaw(r=1), n=[1e6, 1e8, 1e10], method="predict")
     settled = torchlin.rates(["gd", "ridge"], PowerLaw(), n=[1e20, 2e20, 4e20], method="predict")
@@ -40,7 +40,7 @@ def test_a_drift_is_told_from_sampling_error():
     assert all(seen(np.array([1, 4**-0.5, 4**-0.8])) for _ in range(20))  # Slopes of 0.5 and then 0.3.
 
 
-def test_the_default_rates_of_gd_are_the_true_ones():
+def test_the_default_rates_of_gd_are_the_true_ones(no_bounds):
     """With eight trials at every size, this seed's first slope is 0.49. The true ones are those of the prediction."""
     sampled, true = (torchlin.rates(["gd"], PowerLaw(), method=method) for method in ("auto", "predict"))
     found, wanted = sampled.summary["exponents"]["gd"], true.summary["exponents"]["gd"]

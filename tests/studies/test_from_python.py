@@ -43,7 +43,7 @@ def test_the_same_numbers_as_the_command_line_and_no_files(cli, name, n, keys):
     assert len(ours.best) == 3 * np.size(n) and legend(ours.figures[name]) == legend(theirs.figures[name])
 
 
-def test_paper_collect_and_a_sweep_of_studies(cli):
+def test_paper_collect_and_a_sweep_of_studies(cli, token_tuning):
     assert torchlin.paper("example_1").summary["claims"]["example_1"]["verdict"] == "reproduced"
     sweep = cli("-m study=compare study.algos=[gd,ridge] problem=power_law method=predict n=100,1e30")
     for best in sweep.result.best, torchlin.collect(sweep.folder).best:
@@ -129,7 +129,7 @@ LABELS = [
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-def test_output_for_a_paper_whatever_the_labels(tmp_path):
+def test_output_for_a_paper_whatever_the_labels(tmp_path, token_tuning):
     algos = {label: Ridge() for label in LABELS}
     study = torchlin.rates(
         algos, "power_law", n=[1e8, 1e9], method="predict", grid={"1": {"penalty": 1e-5}}, out=tmp_path

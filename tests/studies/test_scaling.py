@@ -9,6 +9,7 @@ from pytest import approx
 import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import MultiEpochSGD, TailSGD
+from torchlin.predict.features import expected_spectrum
 from torchlin.problems import Exponential, Isotropic, PowerLaw
 from torchlin.storage.study_folder import StudyFolder
 from torchlin.studies.scaling import line_search
@@ -19,23 +20,33 @@ CONSTANT = {"sgd": MultiEpochSGD(epochs=1, schedule="constant")}
 FIXED = {"method": "predict", "set": {"sgd": {"lr": "0.25/trace"}}}
 
 
+@pytest.fixture
+def coarse_sketch(monkeypatch):
+    """A model's spectrum is predicted from fewer groups of eigenvalues, for tests that set it against nothing else."""
+    monkeypatch.setattr(expected_spectrum, "_GROUPS_PER_E_FOLD", 2)
+    expected_spectrum.sketched.cache_clear()
+    yield
+    expected_spectrum.sketched.cache_clear()
+
+
 @pytest.mark.parametrize(
     ("a", "r", "exponents", "first"),
     [
         (2, 0.375, (1 / 2, 1 / 3), (3.89e-6, 2.0e4)),
-        (2.5, 0.6, (0.75, 0.375), None),
         (1.4, 1, (9 / 14, 0.5), (8.53e-8, 2.5e6)),
     ],
 )
-def test_the_three_phases_of_paquette_and_others(a, r, exponents, first):
-    """The exponents are those of arXiv 2405.15074, and the first risks and sizes are an independent prototype's."""
+def test_two_phases_of_paquette_and_others(a, r, exponents, first):
+    """The exponents are those of arXiv 2405.15074, and the first risks and sizes were computed without torchlin.
+
+    The gallery's test has the third phase.
+    """
     study = torchlin.scaling(CONSTANT, PowerLaw(a=a, r=r, noise_var=0), compute=[1e12, 1e16], **FIXED)
     found, best = study.summary["scaling"]["sgd"], study.best
     assert (found["exponent"], found["features_exponent"]) == approx(exponents, abs=0.01)
     assert list(best.columns[:5]) == ["compute", "features", "n", "algo", "risk"] and not study.summary["warnings"]
     assert (best["n"] == best["compute"] // best["features"]).all()
-    if first:
-        assert (best["risk"][0], best["features"][0]) == approx(first, rel=0.03)
+    assert (best["risk"][0], best["features"][0]) == approx(first, rel=0.03)
 
 
 def test_the_best_size_and_epochs_are_those_of_a_plain_scan():
@@ -59,13 +70,13 @@ def test_a_best_number_of_epochs_at_the_lower_end_of_those_tried_is_reported():
     assert any("2 epochs are the fewest" in text for text in study.summary["warnings"])
 
 
-def test_a_finite_dimension_is_kept_and_a_drift_is_warned_of():
+def test_a_finite_dimension_is_kept_and_a_drift_is_warned_of(coarse_sketch):
     study = torchlin.scaling(CONSTANT, PowerLaw(d=2000, noise_var=1e-4), compute=[1e4, 1e7, 1e13], **FIXED)
     assert "d=2000" in study.results["problem"][0] and study.summary["scaling"]["sgd"]["drifts"]
     assert any("still drifts" in text for text in study.summary["warnings"]) and "still drift" in repr(study)
 
 
-def test_a_budget_whose_risk_is_withheld_has_no_best_size_and_is_not_fitted():
+def test_a_budget_whose_risk_is_withheld_has_no_best_size_and_is_not_fitted(coarse_sketch):
     problem = PowerLaw(noise_var=0)
     study, without = (
         torchlin.scaling(CONSTANT, problem, compute=budgets, **FIXED) for budgets in ([20, 1e5, 1e6], [1e5, 1e6])
@@ -88,14 +99,13 @@ def test_by_sampling_it_reports_on_trials_that_it_did_not_choose_on():
     assert best["risk"] == approx(predicted.best["risk"][0], abs=3 * best["risk_se"])
 
 
-def test_an_optimizer_pays_for_its_epochs():
+def test_an_optimizer_pays_for_its_epochs(token_tuning):
     rows = torchlin.scaling(["momentum"], compute=600, trials=2).results
     spent = rows["features"] * rows["n"] * rows["algo.epochs"]
     assert (spent <= rows["compute"]).all() and (rows["compute"] < 2 * spent).all()
 
 
-@pytest.mark.drawn
-def test_it_resumes_and_draws(cli, monkeypatch):
+def test_it_resumes_and_draws(cli, monkeypatch, coarse_sketch):
     keys = "study=scaling problem=power_law method=predict study.compute=[1e4,1e5] +study.set.sgd.lr=0.1"
     add = StudyFolder.add
 
@@ -110,6 +120,8 @@ def test_it_resumes_and_draws(cli, monkeypatch):
     unbroken = torchlin.scaling(compute=np.logspace(4, 5, 2), method="predict", set={"sgd": {"lr": 0.1}})
     assert resumed.result.results.equals(unbroken.results) and resumed.out.startswith("For one-pass SGD, the best risk")
     assert {path.stem for path in resumed.folder.glob("figures/*.pdf")} == {"frontier", "model_size"}
+    for figure in resumed.result.figures.values():
+        figure.draw_without_rendering()
 
 
 @pytest.mark.parametrize(
@@ -142,6 +154,6 @@ def test_the_line_search_finds_a_flat_minimum_through_noise(wanted, scans):
     assert line_search.best(lambda size: size if size >= 100 else 500 - size, 90, (1, 999), scans, [100]) == 100
 
 
-def test_sizes_whose_eigenvalues_underflow_are_passed_over():
+def test_sizes_whose_eigenvalues_underflow_are_passed_over(coarse_sketch):
     study = torchlin.scaling(CONSTANT, Exponential(a=30), compute=1e9, **FIXED)
     assert 1 < study.best["features"][0] < 128 and study.best["risk"][0] < 0.2

@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.drawn
-def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
+def test_compare_reports_on_trials_that_it_did_not_tune_on(cli, no_bounds):
     outcome = cli("study=compare problem=power_law problem.r=2 n=128 trials=32")
     summary, rows = outcome.result.summary, outcome.result.results
     # Predicted, ridge/GD is 1.86 here.
@@ -32,7 +32,7 @@ def test_compare_reports_on_trials_that_it_did_not_tune_on(cli):
     assert "http" not in (outcome.folder / "report.html").read_text().split("base64")[0]
 
 
-def test_sgd_beats_gd_on_the_mild_spike(cli):
+def test_sgd_beats_gd_on_the_mild_spike(cli, no_bounds):
     summary = cli(
         "study=compare study.algos=[gd,sgd] problem.alpha=0.25 problem.noise_var=0 n=1024 trials=4"
     ).result.summary
@@ -40,14 +40,13 @@ def test_sgd_beats_gd_on_the_mild_spike(cli):
     assert 34 < summary["ratios"]["gd/sgd"]["value"] < 45
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("r", "wanted"), [(0.1, [0.286, 0.286, 0.192]), (0.5, [0.667, 0.667, 0.640]), (2, [0.886, 0.799, 0.851])]
 )
-def test_reference_exponents(cli, r, wanted):
-    """From the prototype that preceded torchlin. The corollaries give 2/7, 2/3 and 8/9, and ridge 4/5 at r = 2."""
-    found = cli(f"study=rates problem=power_law problem.r={r} method=predict study.n=[1e10,1e12]").result.summary[
-        "exponents"
-    ]
+def test_reference_exponents(r, wanted, no_bounds):
+    """These were computed without torchlin. The corollaries give 2/7, 2/3 and 8/9, and ridge 4/5 at r = 2."""
+    found = torchlin.rates(problem=PowerLaw(r=r), method="predict", n=[1e10, 1e12]).summary["exponents"]
     assert [each["value"] for each in found.values()] == approx(wanted, abs=0.003)
     assert found["sgd"]["paper"] == approx({0.1: 0.2, 0.5: 2 / 3, 2: 8 / 9}[r])
 
@@ -83,7 +82,7 @@ def test_a_grid_may_need_more_of_the_sample_than_the_default(cli):
     assert rows["status"].tolist() == ["finished"] * 2
 
 
-def test_an_oscillating_curve_is_searched_at_every_step(cli):
+def test_an_oscillating_curve_is_searched_at_every_step(cli, no_bounds):
     keys = (
         "study=compare study.algos=[gd] +study.set.gd.lr=1.6/gram problem.alpha=0.25 problem.noise_var=0 n=32 trials=2"
     )
@@ -91,7 +90,7 @@ def test_an_oscillating_curve_is_searched_at_every_step(cli):
     assert set(range(1, 100)) <= set(rows["value"])
 
 
-def test_trained_and_exact_studies_agree_without_noise(cli):
+def test_trained_and_exact_studies_agree_without_noise(cli, no_bounds):
     keys = "study=compare problem=power_law problem.noise_var=0 n=12 trials=2 +study.grid.ridge.penalty=[-5,0.01,0.1]"
     train, exact = (cli(keys, f"method={m} +study.grid.sgd.lr=0.1").result.results for m in ("train", "exact"))
     both = train.merge(exact, on=["algo", "value"])
@@ -139,7 +138,7 @@ def test_the_papers_exponent_is_not_shown_for_a_small_d(cli):
     assert (found["value"], found["paper"]) == (approx(1, abs=1e-3), None)
 
 
-def test_the_default_sgd_has_the_rate_of_corollary_5_3_which_natural_logarithms_spoil(cli):
+def test_the_default_sgd_has_the_rate_of_corollary_5_3_which_natural_logarithms_spoil(cli, no_bounds):
     keys = "study=rates problem=power_law problem.a=6 problem.r=0.4166667 method=predict study.n=[1e20,1e30]"
     natural, binary = (cli(keys, "study.algos=[sgd]", base) for base in ("+study.set.sgd.log_base=e", ""))
     # Corollary 5.3 has N^-5/6, and from 1e20 to 1e30 the logarithm in N costs that 0.015.
@@ -148,7 +147,7 @@ def test_the_default_sgd_has_the_rate_of_corollary_5_3_which_natural_logarithms_
 
 
 @pytest.mark.parametrize("method", ["exact", "predict"])
-def test_no_exponent_is_fitted_to_rounding_error(cli, method):
+def test_no_exponent_is_fitted_to_rounding_error(cli, method, no_bounds):
     keys = "study=rates problem=isotropic problem.d=5 problem.noise_var=0 study.algos=[gd,ridge] study.n=[64,128]"
     outcome = cli(keys, f"trials=2 method={method}")
     assert [each["value"] for each in outcome.result.summary["exponents"].values()] == [None, None]
