@@ -24,7 +24,7 @@ from omegaconf import OmegaConf
 import torchlin
 from torchlin.cli.main import main
 from torchlin.forms import scan
-from torchlin.studies.worst_case import rounds
+from torchlin.studies.worst_case import problems, rounds
 
 gc.set_threshold(1_000_000)  # As the command line does.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for a job in the background.
@@ -125,9 +125,17 @@ def short_search(monkeypatch):
 
 @pytest.fixture
 def token_search(monkeypatch, short_search):
-    """study=worst_case makes each of its moves, but so few times that what it finds is left to luck."""
-    short_search(4)
-    monkeypatch.setattr("torchlin.studies.worst_case.problems._FROM_N", [10])
+    """study=worst_case makes each of its moves, but so few times that it may find only a mild problem."""
+    scattered = problems.scattered
+
+    def with_safe_starts(bands, n, count, rng):
+        """Small bands are the likeliest to be predicted without a warning, and so to leave something to report."""
+        safe = [[np.log(size)] * bands + [1] * (bands - 1) + [0] for size in (1, 4)]
+        return np.vstack([safe, scattered(bands, n, count, rng)])
+
+    short_search(2)
+    monkeypatch.setattr(problems, "scattered", with_safe_starts)
+    monkeypatch.setattr(problems, "_FROM_N", [10])
     monkeypatch.setattr("torchlin.studies.worst_case.search._CLOSER_LOOKS", 1)
     monkeypatch.setattr("torchlin.studies.worst_case.search._LOOKED_AT_AGAIN", 1)
     monkeypatch.setattr("torchlin.tune.scan._OTHER_VALUES", 2)

@@ -36,7 +36,7 @@ def small(words):
 @pytest.fixture
 def clone(cli, token_search, token_tuning, short_scan, no_family, monkeypatch):
     search = torchlin.worst_case
-    monkeypatch.setattr(torchlin, "worst_case", lambda *algos, **keys: search(*algos, **keys | {"n": 64, "bands": 1}))
+    monkeypatch.setattr(torchlin, "worst_case", lambda *algos, **keys: search(*algos, **keys | {"n": 256, "bands": 1}))
     shutil.copytree(ROOT / "examples", "examples")
 
 

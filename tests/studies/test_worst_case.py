@@ -91,7 +91,7 @@ def test_the_worst_target_on_a_spectrum_is_that_of_a_brute_force_grid(no_bounds)
 
 
 def test_a_counterexample_from_end_to_end(cli, short):
-    short(30)
+    short(60)
     outcome = cli("study=worst_case study.algos=[ridge] study.against=[gradient_flow] study.n=[1e4,1e8] study.bands=2")
     worst = outcome.result.summary["worst_case"]
     added, first, last = worst["found"]
@@ -267,7 +267,7 @@ def test_each_of_the_papers_bounds_has_the_side_that_its_name_says():
 
 
 def test_a_lower_bound_of_the_papers_needs_no_side(token_search):
-    worst = torchlin.worst_case(["gd"], bound="gd_lower", n=32, bands=1).summary["worst_case"]
+    worst = torchlin.worst_case(["gd"], bound="gd_lower", n=256, bands=1).summary["worst_case"]
     (found,) = worst["found"]
     assert worst["side"] == "lower" and found["ratio"] == approx(found["bound"] / found["risk"])
 
