@@ -209,3 +209,12 @@ def test_a_row_number_in_an_array_is_kept_by_its_place():
     with pytest.raises(SettingError, match=r"problem\.keep=\['1'\]"):
         Data(X=X, y=y).at(1)
     assert Data(X=X, y=y, keep=[-1]).at(1).d == 2
+
+
+def test_text_in_a_frame_must_show_its_decimal_sign():
+    def features(cells):
+        return Data(X=pd.DataFrame({"area": cells}), y=[1.0, 2.5, 4.0], standardize=False).at(2).X[:, 0]
+
+    with pytest.raises(SettingError, match="may be a decimal or thousands"):
+        features(["850", "1.200", "850"])
+    assert np.ptp(features(["0.2", "1.200", "0.2"])) == pytest.approx(1)

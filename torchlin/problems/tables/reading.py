@@ -38,7 +38,7 @@ def listed(what: str, items: Iterable[object]) -> list[str]:
 
 class Sheet(NamedTuple):
     cells: pd.DataFrame  # From a text file or a workbook, its index is the line, counted from 1.
-    decimal: str | None = "."  # It is None if the first rows don't tell.
+    decimal: str | None = None  # If a text file's first rows tell it. Otherwise the cells must.
     comments: Mapping[int, list[str]] = {}  # The lines that start with a #, as cells.
     left_out: Sequence[str] = ()  # What else the file has, in words.
 
