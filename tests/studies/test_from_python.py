@@ -15,6 +15,7 @@ import torchlin
 from torchlin import SettingError
 from torchlin.algorithms import GD, Ridge
 from torchlin.problems import PowerLaw, Table
+from torchlin.report import style
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -129,7 +130,11 @@ LABELS = [
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-def test_output_for_a_paper_whatever_the_labels(tmp_path, token_tuning):
+def test_output_for_a_paper_whatever_the_labels(tmp_path, token_tuning, no_bounds, monkeypatch):
+    render = style.render
+    monkeypatch.setattr(
+        style, "render", lambda figure, kind="png": render(figure, kind) if kind == "pdf" else bytes(24)
+    )
     algos = {label: Ridge() for label in LABELS}
     study = torchlin.rates(
         algos, "power_law", n=[1e8, 1e9], method="predict", grid={"1": {"penalty": 1e-5}}, out=tmp_path

@@ -22,7 +22,7 @@ FIXED = {"method": "predict", "set": {"sgd": {"lr": "0.25/trace"}}}
 
 @pytest.fixture
 def coarse_sketch(monkeypatch):
-    """A model's spectrum is predicted from fewer groups of eigenvalues, for tests that set it against nothing else."""
+    """A model's spectrum is predicted from fewer groups of eigenvalues, where a test needs no accurate one."""
     monkeypatch.setattr(expected_spectrum, "_GROUPS_PER_E_FOLD", 2)
     expected_spectrum.sketched.cache_clear()
     yield
@@ -49,7 +49,7 @@ def test_two_phases_of_paquette_and_others(a, r, exponents, first):
     assert (best["risk"][0], best["features"][0]) == approx(first, rel=0.03)
 
 
-def test_the_best_size_and_epochs_are_those_of_a_plain_scan():
+def test_the_best_size_and_epochs_are_those_of_a_plain_scan(coarse_sketch):
     problem, algo = PowerLaw(d=300, noise_var=0.01), MultiEpochSGD(order="fixed", schedule="constant", lr=0.1)
 
     def risk(M, epochs):
@@ -64,7 +64,7 @@ def test_the_best_size_and_epochs_are_those_of_a_plain_scan():
     assert best["risk"] < 1.005 * min(risk(M, epochs) for M in (30, 60, 90, 120, 200) for epochs in (1, 2))
 
 
-def test_a_best_number_of_epochs_at_the_lower_end_of_those_tried_is_reported():
+def test_a_best_number_of_epochs_at_the_lower_end_of_those_tried_is_reported(coarse_sketch):
     algo = MultiEpochSGD(order="fixed", schedule="constant", lr=0.1)
     study = torchlin.scaling({"a": algo}, PowerLaw(d=20), compute=1e4, method="predict", grid={"a": {"epochs": [2, 3]}})
     assert any("2 epochs are the fewest" in text for text in study.summary["warnings"])

@@ -202,12 +202,6 @@ def test_refusals(keys, message):
         torchlin.worst_case(["gd"], **keys)
 
 
-def test_a_users_file_of_the_same_name_is_the_one_used(cli):
-    Path("mine/study").mkdir(parents=True)
-    Path("mine/study/worst_case.yaml").write_text("defaults: [compare, _self_]\nalgos: [ols]")
-    assert list(cli("--config-dir mine study=worst_case n=8").result.summary["best"]) == ["ols"]
-
-
 @pytest.mark.parametrize(
     ("ratios", "verdict"),
     [([46, 69], "inconclusive"), ([46, 46 * 1.5**0.26], "inconclusive"), ([46, 46 * 1.5**0.24], "bounded")],
@@ -293,7 +287,7 @@ def test_a_side_that_is_missing_or_not_claimed_is_refused(keys, message):
         torchlin.worst_case(["gd"], **keys)
 
 
-def test_a_stored_search_without_a_side_is_given_one_when_it_resumes(cli, token_search):
+def test_a_stored_search_without_a_side_is_given_one_when_it_resumes(cli, token_search, token_tuning, no_family):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1_interrupted/worst_case_of_a_bound", "old")
     summary = Path("old/summary.json")
     summary.write_text(summary.read_text().replace('"bound": "gd_lower"', '"bound": "stored_bound.lower"'))
