@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchlin.problems.tables.reading import EVERY_DIGIT
 from torchlin.results import Result, Study
 from torchlin.settings.checks import SettingError
 from torchlin.storage import older_formats
@@ -50,7 +51,7 @@ def parse_table(content: bytes) -> pd.DataFrame:
     if b"\0" in content:
         raise ValueError("a part of it is zeroed")
     words = {"reason": str, "algo": str}  # A user's label may be 1, or NA.
-    table = pd.read_csv(io.BytesIO(content), dtype=words, keep_default_na=False, na_values=[""])
+    table = pd.read_csv(io.BytesIO(content), dtype=words, keep_default_na=False, na_values=[""], **EVERY_DIGIT)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         escaped = [isinstance(cell, str) and cell[0] == "'" and bool(FORMULA.match(cell)) for cell in table[column]]
         table.loc[escaped, column] = [cell[1:] for cell in table.loc[escaped, column]]

@@ -21,7 +21,7 @@ _HEAD_ROWS, _HEAD_CELLS = 200, 100_000  # So many first rows show a file's layou
 _MAX_LISTED = 6  # A message lists this many items, and counts the rest.
 _NO_SIGN = "\x01"  # With this decimal sign, pandas leaves any number with a point or a comma as text.
 # Below 3.1, pandas loses digits unless it is asked not to. From then on it keeps them, and deprecates the option.
-_EVERY_DIGIT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+EVERY_DIGIT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 _OPEN_QUOTE = 'a " that is not closed, and would swallow the next rows. Remove it.'
 
 
@@ -151,7 +151,7 @@ def _parsed(rows: _Rows, layout: Layout, decimal: str | None, text: Collection[i
                 skipinitialspace=True,
                 keep_default_na=False,
                 na_values=missing,
-                **_EVERY_DIGIT,
+                **EVERY_DIGIT,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error):
             raise SettingError(f"it has {_OPEN_QUOTE}") from None
