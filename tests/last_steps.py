@@ -17,8 +17,8 @@ def exact(algos, problem, n, trials):
     return [(curve.risk[0], curve.se[0]) for curve in _curves(algos, spec)]
 
 
-def predicted(algo, problem, n):
+def predicted(algo, problem, n, **keys):
     """It must have no warning."""
-    (curve,) = _curves([algo], Spec(problem=problem, n=n, method="predict"))
+    (curve,) = _curves([algo], Spec(problem=problem, n=n, method="predict", **keys))
     assert not curve.caveats
     return curve.risk[0]

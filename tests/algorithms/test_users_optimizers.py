@@ -1,6 +1,6 @@
 """What torchlin must find out about an optimizer or scheduler that it is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -192,3 +192,5 @@ def test_an_optimizer_may_differentiate_the_gradient(exported, start):
     np.testing.assert_allclose(result.curves["excess_risk"][1:], risks, rtol=1e-8)
     rotated = torchlin.run(algo, "spike", n=16, trials=1).summary
     assert (rotated["data_mode"], rotated["warnings"]) == ("reduced", [])
+    with pytest.raises(RuntimeError, match=r"algo\.create_graph=true"):
+        run(replace(algo, create_graph=False, needs="literal"))

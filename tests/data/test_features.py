@@ -1,5 +1,6 @@
 """Random features, against a literal sketch Sx, and their prediction against sampling."""
 
+import last_steps
 import literal
 import numpy as np
 import pytest
@@ -78,7 +79,8 @@ def test_what_stays_of_the_problem(cli):
     ("algo", "n"),
     [(Ridge(), 96), (GD(), 300), (OLS(), 170), (PCR(), 300), (TailSGD(), 600), (MultiEpochSGD(), 200)],
 )
-def test_a_prediction_is_within_three_hundredths_of_sampling(algo, n):
+def test_a_prediction_is_within_three_hundredths_of_sampling(algo, n, monkeypatch):
+    monkeypatch.setattr("torchlin.evaluate.by_sampling.logged_steps", lambda total, _: [0, total])
     keys, problem = {"n": n, "features": 128}, PowerLaw(noise_var=0.01)
     predicted, sampled = (
         last(algo, problem, method="predict", **keys),
@@ -106,14 +108,13 @@ def test_least_squares_has_its_closed_form_and_is_refused_at_n_equal_to_m():
             torchlin.run("ols", PowerLaw(d="inf"), n=M, features=M, method="predict")
 
 
-@pytest.mark.filterwarnings("ignore:The predicted risk may be off")  # At PCR's first steps.
 @pytest.mark.parametrize("algo", [GD(), Ridge(), SGD(), TailSGD(momentum=0.5, lr="0.1/trace"), PCR(components=300)])
 @pytest.mark.parametrize(
     "problem", [PowerLaw(d="inf", a=1.4, r=1, noise_var=0), Table([1, 0.9, 1e-4], [1e-3, 1, 1], [40, 1, 1])]
 )
 def test_very_many_features_are_as_good_as_x(algo, problem):
-    plain, found = (last(algo, problem, n=10**7, features=M, method="predict")["risk"] for M in (None, 10**12))
-    assert found["final"] == approx(plain["final"], rel=0.015)
+    plain, found = (last_steps.predicted(algo, problem, 10**7, features=M) for M in (None, 10**12))
+    assert found == approx(plain, rel=0.015)
 
 
 @pytest.mark.parametrize(

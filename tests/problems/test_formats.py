@@ -94,6 +94,27 @@ def test_a_workbook_as_people_lay_it_out(tmp_path):
     assert "the sheets Notes; above the header, rows 2; 1 with a missing value, rows 6" in found.origin
 
 
+def test_a_workbooks_hidden_sheet_errors_and_numbers_as_text(tmp_path):
+    def saved(area):
+        book = pytest.importorskip("openpyxl").Workbook()
+        book.active.sheet_state, shown = "hidden", book.create_sheet()
+        for row in ["area", "k", "target"], [850, "a", 1], [area, "b", 2], [2.5, "#REF!", 4], [850, "a", 7]:
+            shown.append(row)
+        book.active = shown
+        book.save(tmp_path / "d.xlsx")
+        return load(path=tmp_path / "d.xlsx", categorical=["k"], missing="drop")
+
+    assert saved(1.125).X.tolist() == [[850, 1, 0], [1.125, 0, 1], [850, 1, 0]]
+    with pytest.raises(SettingError, match=r"1\.200 as text"):
+        saved("1.200")
+
+
+def test_text_over_several_lines_with_separators_in_it(tmp_path):
+    notes = ["ok", "1 Main St, Apt 2\nSpringfield, IL", "x"]
+    pd.DataFrame({"a": [1.5, 4, 2], "target": [2, 3, 1], "note": notes}).to_csv(tmp_path / "d.csv", index=False)
+    assert load(path=tmp_path / "d.csv", drop=["note"]).X.tolist() == [[1.5], [4], [2]]
+
+
 def test_every_way_in_which_pandas_writes_text(tmp_path):
     indices = [{"index": False}, {}, {"index_label": False}]
     for sep, decimal, quoting, index in product(",;\t ", ".,", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL], indices):

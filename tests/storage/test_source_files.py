@@ -154,7 +154,7 @@ def test_a_module_that_was_edited_after_a_notebook_imported_it(cli, edit, interr
         torchlin.run(SpectralFilter(gain=mine.gain), n=8, out="folder")
     forget_modules()
     outcome = cli("resume=true out=folder")
-    assert outcome.code == is_stale and ("helper.py may have been edited after" in outcome.err) == is_stale
+    assert outcome.code == is_stale and ("helper.py may have been edited" in outcome.err) == is_stale
 
 
 def test_code_that_only_a_script_has_is_never_resumed(cli, edit, interrupt):
@@ -172,3 +172,18 @@ def test_code_that_only_a_script_has_is_never_resumed(cli, edit, interrupt):
 
 def test_built_ins_have_no_source_files(cli):
     assert torchlin.run("adam", n=4, trials=1, out="run").summary["source_files"] == {}
+
+
+def test_modules_that_a_changed_path_finds(edit):
+    Path("lib").mkdir()
+    for name in "early", "late":
+        Path(f"lib/{name}.py").write_text("K = 1")
+    Path("helper.py").write_text("import sys\nsys.path.append('lib')\nimport early\nSCALE = 1")
+    Path("parts/late.py").write_text("import sys\ndef f():\n    sys.path.append('other')\n    import unseen")
+    found = source_files.checksums({"command": {}, "problem": {"drop": ["age.<30"]}, "algo": {"gain": "mine.gain"}})
+    sys.modules.pop("early")
+    assert found["early"] and found["unseen"] is None and "late" not in found
+
+
+def test_a_columns_name_is_no_code():
+    assert not list(source_files.dotted_names({"problem": {"target": "a.b", "drop": ["age.<30"]}}))

@@ -76,7 +76,8 @@ def require_files_of_other_jobs(path: Path, config: Mapping[str, Any]) -> None:
     unchecked, others = source_files.checksums(config), _with_results(path)
     while unchecked and (other := next(others, None)):
         job, summary = other
-        then = {name: checksum for name, checksum in summary.get("source_files", {}).items() if name in unchecked}
+        known = {name: checksum for name, checksum in summary.get("source_files", {}).items() if checksum}
+        then = {name: checksum for name, checksum in known.items() if unchecked.get(name)}
         unchanged.require_same_files(job, then, {name: unchecked.pop(name) for name in then}, config)
 
 

@@ -1,6 +1,6 @@
 """Checksums of the user's files that a config depends on: its table, its modules, and the modules that those import.
 
-Imports are read from the source and not run. So an import inside a function counts before that function is called.
+Imports are read from the source. So an import inside a function counts before that function is called.
 """
 
 import ast
@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 import psutil
 
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[\w<>]+)+")  # Such as mine.gain, or mine.<lambda>.
-_KEYS_WITHOUT_CODE = ("command", "out", "path")
+_KEYS_WITHOUT_CODE = ("command", "out", "path", "target", "drop", "keep", "categorical")
 _OUR_PACKAGES = ("torchlin", "torch", "numpy", "scipy")
 _START_ERROR = 1.0  # Seconds by which psutil may misdate the start of this process.
 _first_seen: dict[str, tuple[ModuleSpec, str | None]] = {}
@@ -70,16 +71,26 @@ def _is_users(spec: ModuleSpec, is_named: bool) -> bool:
     return not path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def modules(config: Mapping[str, Any]) -> dict[str, ModuleSpec]:
-    """The user's modules that a saved config needs, by name."""
-    pending, found = list(dotted_names(config)), {}
+def _out_of_sight(module: str, spec: ModuleSpec) -> list[str]:
+    """If the module changes sys.path, import it, and return those of its imports that still can't be found."""
+    if b"sys.path" not in Path(str(spec.origin)).read_bytes():
+        return []
+    with suppress(ImportError):  # It is reported if the module is ever used.
+        import_module(module)
+    packages = {name.partition(".")[0] for name in _imports(module, spec)}
+    return [package for package in packages if not any(_modules_along(package))]
+
+
+def modules(config: Mapping[str, Any]) -> dict[str, ModuleSpec | None]:
+    """The user's modules that a saved config needs, by name. One that only a later sys.path will find has None."""
+    pending, found = list(dotted_names(config)), dict[str, ModuleSpec | None]()
     named = {name.partition(".")[0] for name in pending}
     while pending:
         name = pending.pop()
         if (package := name.partition(".")[0]) not in (*_OUR_PACKAGES, "__main__"):
             for module, spec in _modules_along(name):
                 if module not in found and _is_users(spec, package in named):
-                    found[module] = spec
+                    found |= dict.fromkeys(_out_of_sight(module, spec)) | {module: spec}
                     pending += _imports(module, spec)
     return found
 
@@ -106,8 +117,9 @@ def _of_module(name: str, spec: ModuleSpec, is_from_python: bool) -> str | None:
 
 
 def checksums(config: Mapping[str, Any]) -> dict[str, str | None]:
-    """By the module's name, or the table's path. None is for a module that a notebook holds in an unknown state."""
-    found = {name: _of_module(name, spec, "command" not in config) for name, spec in sorted(modules(config).items())}
+    """By the module's name, or the table's path. None is for a module whose state is not known."""
+    specs, is_from_python = sorted(modules(config).items()), "command" not in config
+    found = {name: _of_module(name, spec, is_from_python) if spec else None for name, spec in specs}
     table = config["problem"].get("path") if isinstance(config["problem"], Mapping) else None
     if isinstance(table, str) and (path := Path(table).expanduser()).is_file():
         found[table] = _checksum(path)

@@ -41,7 +41,8 @@ def require_same_files(folder: Path, then: Checksums, now: Checksums, config: Ma
         file = spec.origin if spec else name
         if name in then and then[name] is None:
             raise SettingError(
-                f"{folder} can't be resumed: {file} may have been edited after the script or notebook imported it. "
+                f"{folder} can't be resumed: {file} may have been edited since it was imported, by a notebook or "
+                "through a sys.path that a function extends. "
                 "Delete the folder's checkpoint to compute it all again, or start again in a new folder."
             )
         raise SettingError(

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from torchlin.machine import memory
+from torchlin.problems.tables.cells import THOUSANDS, decimal_signs, is_number
 from torchlin.settings.checks import SettingError
 
 _BYTES_PER_ENTRY = 24  # The memory that must be free: room for three copies of the table in float64.
@@ -102,19 +103,28 @@ def text_file(path: Path, limits: Limits) -> tuple[IO[str], int]:
     return io.TextIOWrapper(opener(path, "rb"), encoding="utf-8-sig"), ends + 1
 
 
+def _refuse_thousands_as_text(texts: list[str]) -> None:
+    """A workbook's numbers are written out with a point, after which the text 1.200 would pass for one of them."""
+    unclear = next((text for text in texts if "." in text and is_number(text) and THOUSANDS.fullmatch(text)), None)
+    if unclear and decimal_signs(texts) != {"."}:
+        raise SettingError(f"it has {unclear} as text, which may be a decimal or thousands. Store it as a number.")
+
+
 def workbook(path: Path, limits: Limits) -> tuple[IO[str], int, list[str]]:
-    """A workbook's first sheet as CSV text, the number of its rows, and the names of the other sheets."""
+    """A workbook's first visible sheet as CSV text, the number of its rows, and the names of the other sheets."""
     import openpyxl
 
     limits.require(size=_unpacked_size(path))
     with path.open("rb") as file:
-        first, *others = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+        first, *others = sorted(sheets, key=lambda sheet: sheet.sheet_state != "visible")
         first.reset_dimensions()  # Some programs state them wrongly.
         rows, width = [], 0
         for row in first.iter_rows(values_only=True):
             rows.append([cell.replace("\n", " ").replace("\r", " ") if isinstance(cell, str) else cell for cell in row])
             width = max(width, len(row))
             limits.require(entries=len(rows) * width)
+    _refuse_thousands_as_text([cell.strip() for row in rows for cell in row if isinstance(cell, str)])
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(row + [None] * (width - len(row)) for row in rows)
     text.seek(0)

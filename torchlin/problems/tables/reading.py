@@ -22,7 +22,7 @@ _MAX_LISTED = 6  # A message lists this many items, and counts the rest.
 _NO_SIGN = "\x01"  # With this decimal sign, pandas leaves any number with a point or a comma as text.
 # Below 3.1, pandas loses digits unless it is asked not to. From then on it keeps them, and deprecates the option.
 EVERY_DIGIT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
-_OPEN_QUOTE = 'a " that is not closed, and would swallow the next rows. Remove it.'
+_OPEN_QUOTE = 'a " that is not closed on its line, and would swallow the next rows. Remove it.'
 
 
 def listed(what: str, items: Iterable[object]) -> list[str]:
@@ -79,7 +79,7 @@ class _Rows(io.TextIOBase):
                 yield self._whole(number, self._joined(number, line))
 
     def _joined(self, number: int, first: str) -> str:
-        """Join the lines over which a quoted cell runs. If they have the cells of two rows, the quote is a mistake."""
+        """Join the lines over which a quoted cell runs. If two of them may be rows, the quote may be a mistake."""
         if first.count('"') % 2 == 0:
             return first
         lines = [first]
@@ -88,8 +88,8 @@ class _Rows(io.TextIOBase):
             yield first
             for _, line in self._lines:
                 lines.append(line)
-                if sum(each.count(self._separator) for each in lines) >= 2 * (self._width - 1):
-                    raise SettingError(f"row {number} has {_OPEN_QUOTE}")
+                if min(first.count(self._separator), line.count(self._separator)) >= self._width - 1:
+                    raise SettingError(f"row {number} has {_OPEN_QUOTE} If its text goes on below, join the lines.")
                 yield line
             raise SettingError(f"row {number} has {_OPEN_QUOTE}")
 

@@ -18,6 +18,7 @@ from torchlin.settings.checks import SettingError
 _TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)\W*", re.IGNORECASE)
 # The start of a label such as "Total sales", but also of "Mean Creek".
 _SUMMARY = re.compile(r"\W*((grand |sub)?totals?|sum|trace|mean|average|all)\b", re.IGNORECASE)
+_SHEET_ERRORS = "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"  # None of these is a category.
 _SUMMARY_TOLERANCE = 0.01  # A number within this share of the others' sum or mean counts as equal to it.
 
 
@@ -67,7 +68,7 @@ def _category(entry: Any) -> str | None:
     """A category is its text. Only a number that a data frame holds as such has no spelling of its own."""
     if not isinstance(entry, str):
         return str(int(entry) if isinstance(entry, float) and entry.is_integer() else entry)
-    return None if is_missing(entry) and entry.lower() != "na" else entry
+    return None if (is_missing(entry) and entry.lower() != "na") or entry in _SHEET_ERRORS else entry
 
 
 def _coded(column: pd.Series) -> tuple[Array, list[str]]:

@@ -107,6 +107,10 @@ class Training:
             if frame.f_globals["__name__"] == LRScheduler.__module__:  # Such as OneCycleLR past its end.
                 raise SettingError(f"algo.scheduler can't go on after step {self.step + 1}: {error}") from None
             raise
+        except RuntimeError as error:
+            if not (self.loop.create_graph or type(self.optimizer).__module__.startswith(("torch.", "torchlin."))):
+                error.add_note("If your optimizer differentiates the gradient, run it with algo.create_graph=true.")
+            raise
 
     def has_converged(self) -> bool:
         """Whether it is a solver that is done. One that has stopped short of the solution warns, and is refused."""
