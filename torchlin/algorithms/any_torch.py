@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,10 @@ import torch
 from torch import optim
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
+from torchlin.algorithms.epochs import InEpochs
 from torchlin.algorithms.knobs import Knob
 from torchlin.algorithms.plan import Plan, Scales, parse_step
-from torchlin.algorithms.sgd import ANY_N, MultiEpochSGD, batches
-from torchlin.forms.batches import Order
+from torchlin.algorithms.sgd import MultiEpochSGD
 from torchlin.forms.loop_description import Loop
 from torchlin.settings.checks import SettingError, choice, flag, function, settle
 from torchlin.settings.modes import Needs
@@ -51,9 +51,20 @@ def _build_scheduler(factory: Callable[..., LRScheduler], optimizer: optim.Optim
     return factory(optimizer)
 
 
+def _scheduled(factory: Callable[..., LRScheduler], optimizer: optim.Optimizer) -> LRScheduler:
+    if not all(group.get("lr") for group in optimizer.param_groups):
+        raise SettingError(
+            "algo.schedule and algo.warmup scale the lr in the optimizer's param_groups, and it has none. Put its step "
+            "size there, and read it at every step."
+        )
+    return factory(optimizer)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Torch:
+class Torch(InEpochs):
     """`optimizer(params)` and `scheduler(optimizer)`, which are classes or partials of them.
+
+    In place of a scheduler, it may have the schedule and the warm-up of `InEpochs`. It also has its averages.
 
     A partial's `lr` may be a step such as '0.5/trace'. `needs='span'` declares that the optimizer commutes
     with rotations of the coordinates, and so may be given rotated data. The `schedulers` of a scheduler that
@@ -62,14 +73,13 @@ class Torch:
 
     optimizer: Callable[..., optim.Optimizer] = optim.SGD
     scheduler: Callable[..., LRScheduler] | None = None
-    epochs: int = 100
+    epochs: int | str = 100
     batch_size: int | str = "n"
-    order: str | Order = "fixed"
     needs: Needs = "literal"
     create_graph: bool = False
 
     def __post_init__(self) -> None:
-        batches(ANY_N, self.batch_size, self.epochs, self.order)
+        super().__post_init__()
         choice("algo.needs", self.needs, ("literal", "span"))
         flag("algo.create_graph", self.create_graph)
         for key in ("optimizer",) if self.scheduler is None else ("optimizer", "scheduler"):
@@ -81,6 +91,16 @@ class Torch:
         if self.needs == "span" and _class(self.optimizer) in (*_AXIS_ALIGNED, optim.Adafactor):
             name = _class(self.optimizer).__name__
             raise SettingError(f"algo.needs=span is false of {name}, which follows the axes. Use algo.needs=literal.")
+        if self._has_schedule and self.scheduler:
+            raise SettingError("algo.scheduler would compete with algo.schedule or algo.warmup. Leave out one of them.")
+        if self._has_schedule and _class(self.optimizer) is optim.Rprop:
+            raise SettingError(
+                "Rprop reads its lr only at the first step, so it would ignore a schedule. Leave it out."
+            )
+
+    @property
+    def _has_schedule(self) -> bool:
+        return self.schedule != "constant" or self.warmup > 0
 
     def _lr(self) -> float | str | None:
         return self.optimizer.keywords.get("lr") if isinstance(self.optimizer, partial) else None
@@ -91,9 +111,9 @@ class Torch:
         keys = dict(self.optimizer.keywords) if isinstance(self.optimizer, partial) else {}
         is_plain = "lr" in keys and keys.keys() <= {"lr", "momentum", "nesterov", "weight_decay"}
         if _class(self.optimizer) is optim.SGD and is_plain and not self.scheduler and self.batch_size != "n":
-            keys |= {"epochs": self.epochs, "batch_size": self.batch_size, "order": self.order}
+            keys |= {key.name: getattr(self, key.name) for key in fields(InEpochs)}
             with suppress(SettingError):  # Such as a momentum of 1.
-                return MultiEpochSGD(schedule="constant", **keys)
+                return MultiEpochSGD(**keys)
         return None
 
     def _overridden(self) -> tuple[str, ...]:
@@ -121,9 +141,12 @@ class Torch:
         return keys.get("total_steps") or by_epochs or math.inf
 
     def plan(self, scales: Scales) -> Plan:
-        rows, lr = batches(scales.n, self.batch_size, self.epochs, self.order), self._lr()
+        at_unit_step, lr = self._visits(scales.n, lr=1.0), self._lr()
+        rows = at_unit_step.batches
         optimizer = self.optimizer if lr is None else partial(self.optimizer, lr=scales.step(lr))
         scheduler = partial(_build_scheduler, self.scheduler) if self.scheduler else None
+        if self._has_schedule:
+            scheduler = partial(_scheduled, at_unit_step.scheduler())
         known_scheduler = self.scheduler is None or _is_known(self.scheduler)
         if _is_known(optimizer):  # Torch checks its arguments only when it is built.
             try:
@@ -140,14 +163,22 @@ class Torch:
         by_step_alone = known_scheduler and _class(self.scheduler) is not ReduceLROnPlateau
         lanes = _class(optimizer) in _ROTATING + _AXIS_ALIGNED and by_step_alone
         step = self._peak_step() if "optimizer.lr" in self._overridden() else lr
-        time = scales.step(step) * rows.steps if step is not None else math.nan
-        loop = Loop(optimizer, rows, scheduler, lanes=lanes, create_graph=self.create_graph)
+        time = scales.step(step) * at_unit_step.total_time() if step is not None else math.nan
+        loop = Loop(
+            optimizer,
+            rows,
+            scheduler,
+            at_unit_step.average_after,
+            lanes,
+            ema=at_unit_step.ema,
+            create_graph=self.create_graph,
+        )
         return Plan(loop, regularisation=1 / time if time else math.inf)
 
     def knob(self, scales: Scales) -> Knob:
         """The stopping time, and with study.tune=free also the step."""
-        epochs = max(int(self.epochs), 1)
-        per_epoch = batches(scales.n, self.batch_size, epochs, self.order).per_epoch
+        rows = self._batches(scales.n)
+        epochs, per_epoch = max(rows.epochs, 1), rows.per_epoch
         limit = max(int(min(_MORE_EPOCHS * epochs, self._last_step() / per_epoch)), 1)
         is_cut_short = limit < _MORE_EPOCHS * epochs
         return Knob(
@@ -156,9 +187,9 @@ class Torch:
             min(epochs, limit),
             (1, limit),
             integer=True,
-            path=per_epoch == 1,
+            path=per_epoch == 1 and not (self._has_schedule or self.average_last),  # These depend on the run's length.
             free=self._step_knobs(scales),
-            excludes=self._overridden(),
+            excludes=(*self._overridden(), "average_last") if self.ema else self._overridden(),
             limit_reason="The scheduler ends there. Raise its total_steps to search on." if is_cut_short else "",
         )
 

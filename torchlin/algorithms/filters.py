@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from torchlin.algorithms.knobs import Knob
-from torchlin.algorithms.plan import Plan, Scales
+from torchlin.algorithms.plan import AlgorithmKeys, Plan, Scales
 from torchlin.forms.filters import Flow, GivenGain, Threshold, TopComponents
 from torchlin.problems.spectrum import Array
 from torchlin.settings.checks import SettingError, function, real, whole
@@ -20,7 +20,7 @@ _GAPS = 24  # Between the top eigenvalues, where the steps of the risk are the h
 
 
 @dataclass(frozen=True, kw_only=True)
-class PCR:
+class PCR(AlgorithmKeys):
     """Least squares on the sample's top principal components. Step k of its curve uses k of them.
 
     With a `threshold`, it uses those whose eigenvalues of XXᵀ/n are above that instead.
@@ -65,7 +65,7 @@ def _threshold_knob(scales: Scales) -> Knob:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientFlow:
+class GradientFlow(AlgorithmKeys):
     """GD as η → 0 with ηt = `time`. Step t of its curve is at time t, and the last step at `time`."""
 
     time: float = 100.0
@@ -98,7 +98,7 @@ class _OnArrays:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpectralFilter:
+class SpectralFilter(AlgorithmKeys):
     """The estimate Xᵀ U g(μ) Uᵀ y/n for a user's g = `gain(mu, penalty)`. Ridge's is 1/(mu + penalty).
 
     `mu` is a tensor of one trial's positive eigenvalues of XXᵀ/n, descending. Studies tune `penalty`.

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from torchlin import bounds
 from torchlin.algorithms.knobs import Knob, Scale
-from torchlin.algorithms.plan import Plan, Scales, parse_step
+from torchlin.algorithms.plan import AlgorithmKeys, Plan, Scales, parse_step
 from torchlin.bounds.terms import SLACK
 from torchlin.forms.filters import Descent
 from torchlin.settings.checks import count
@@ -19,7 +19,7 @@ _OSCILLATING_SIZES = (1.05, *(tenths / 10 for tenths in range(11, 20)))  # In un
 
 
 @dataclass(frozen=True, kw_only=True)
-class GD:
+class GD(AlgorithmKeys):
     """w ← w − (η/n) Xᵀ(Xw − y), with η = `lr`."""
 
     lr: float | str = "0.5/trace"

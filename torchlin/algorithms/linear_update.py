@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from torchlin.algorithms.epochs import ANY_N, batches, break_steps, checked_breaks
 from torchlin.algorithms.knobs import Knob
-from torchlin.algorithms.plan import Plan, Scales, parse_step
-from torchlin.algorithms.sgd import ANY_N, batches, break_steps, checked_breaks, step_knob
+from torchlin.algorithms.plan import AlgorithmKeys, Plan, Scales, parse_step
+from torchlin.algorithms.sgd import step_knob
 from torchlin.forms.given_update import GivenUpdate
 from torchlin.settings.checks import SettingError, function, settle, whole
 from torchlin.settings.modes import Needs
@@ -16,7 +17,7 @@ MAX_STATES = 8  # A prediction follows the product of every two of them, in ever
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearUpdate:
+class LinearUpdate(AlgorithmKeys):
     """One pass of an optimizer that is linear in its state and in one gradient. It is both trained and predicted.
 
     `update(at, state, gradient, **params)` gets a tuple of `states` vectors, which start at 0. The first is the

@@ -11,7 +11,7 @@ from torchlin.bounds.terms import Bound
 from torchlin.forms.form import Form
 from torchlin.forms.loop_description import Loop
 from torchlin.problems.spectrum import Spectrum
-from torchlin.settings.checks import SettingError, real
+from torchlin.settings.checks import Keyed, SettingError, real
 from torchlin.settings.modes import Needs
 
 
@@ -77,6 +77,10 @@ class Plan:
     form: Form | None = None
     bounds: Mapping[str, Bound] = field(default_factory=dict)  # Only those that cover this algorithm.
     regularisation: float = math.nan  # The final estimate's counterpart of ridge's λ.
+
+
+class AlgorithmKeys(Keyed):
+    _group = "algo"
 
 
 class Algorithm(Protocol):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from torchlin import bounds
 from torchlin.algorithms.knobs import Knob
-from torchlin.algorithms.plan import Plan, Scales
+from torchlin.algorithms.plan import AlgorithmKeys, Plan, Scales
 from torchlin.forms.filters import Tikhonov
 from torchlin.settings.checks import SettingError, real
 from torchlin.settings.modes import Needs
@@ -30,7 +30,7 @@ def _plan(penalty: float, scales: Scales) -> Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ridge:
+class Ridge(AlgorithmKeys):
     """The minimiser of ‖Xw − y‖²/n + λ‖w‖² on the rows' span, with λ = `penalty`."""
 
     penalty: float = 1e-3

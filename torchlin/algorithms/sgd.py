@@ -3,48 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
-
 from torchlin import bounds
+from torchlin.algorithms.epochs import ANY_N, InEpochs, checked_breaks
 from torchlin.algorithms.knobs import Knob, Scale
-from torchlin.algorithms.plan import Plan, Scales, parse_step
-from torchlin.forms.batches import ORDERS, Batches, Order
+from torchlin.algorithms.plan import AlgorithmKeys, Plan, Scales, parse_step
+from torchlin.forms.batches import Batches, Order
 from torchlin.forms.loop_description import Loop
-from torchlin.forms.schedules import SCHEDULES, Halving, LogBase, Schedule, Shape, Stepwise, check_log_base, logarithm
+from torchlin.forms.schedules import Halving, LogBase, Shape, check_log_base, logarithm
 from torchlin.forms.visits import Visits
 from torchlin.messages.wording import brief
-from torchlin.settings.checks import SettingError, count, flag, function, real, settle, whole
+from torchlin.settings.checks import SettingError, flag, real, settle, whole
 from torchlin.settings.modes import Needs
 
-ANY_N = 10**100  # Settings are checked before n is known, against one that no batch exceeds.
 _MAX_BLOCK = 4096  # A block holds several matrices of this size squared.
-_MAX_BREAKS = 1000  # Each makes two stretches, and a prediction follows a few thousand.
 _EPOCHS = Knob("epochs", 1, 16, (1, 64), integer=True)
 _MOMENTUM = Knob("momentum", 1, 10, (1, 1e12), scale=Scale.MEMORY)
-
-
-def batches(n: int, batch_size: int | str, epochs: int, order: str | Order) -> Batches:
-    size = count("algo.batch_size", batch_size, n)
-    if size > n:
-        raise SettingError(f"algo.batch_size={batch_size} is larger than n={n}. Give at most n.")
-    return Batches(n, size, whole("algo.epochs", epochs, low=0), function("algo.order", order, ORDERS))
-
-
-def checked_breaks(breaks: Sequence[int | str]) -> tuple[int | str, ...]:
-    if isinstance(breaks, str) or not isinstance(breaks, Sequence | np.ndarray):
-        raise SettingError(f"algo.breaks={breaks} is not a list. Give steps or sizes, as in [1000,0.8n].")
-    if len(breaks) > _MAX_BREAKS:
-        raise SettingError(f"algo.breaks has {len(breaks):,} steps. Give at most {_MAX_BREAKS:,}.")
-    break_steps(breaks, 1)
-    return tuple(breaks)
-
-
-def break_steps(breaks: Sequence[int | str], n: int) -> tuple[int, ...]:
-    return tuple(count("algo.breaks", step, n, low=0) for step in breaks)
 
 
 def step_knob(scales: Scales, batch_size: int, *others: Knob) -> Knob:
@@ -69,7 +45,7 @@ def step_knob(scales: Scales, batch_size: int, *others: Knob) -> Knob:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Stochastic:
+class _Stochastic(AlgorithmKeys):
     lr: float | str = "0.25/trace"
     block: int | None = None
     log_base: LogBase = 2
@@ -107,63 +83,40 @@ class SGD(_Stochastic):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultiEpochSGD(_Stochastic):
-    """SGD over a stored sample. The estimate is the mean of the last `average_last` share of the iterates.
+class MultiEpochSGD(_Stochastic, InEpochs):
+    """SGD over a stored sample, with the schedule and the average that `InEpochs` describes.
 
-    `momentum`, `nesterov` and `weight_decay` are those of torch.optim.SGD. With `ema`, the estimate is instead a moving
-    average: it starts at 0, and after each step moves 1/ema of the way to the iterate. `breaks` lists the steps at
-    which a schedule of your own may jump, for a prediction that is too long to look at every step.
+    `momentum`, `nesterov` and `weight_decay` are those of torch.optim.SGD. `breaks` lists the steps at which a
+    schedule of your own may jump, for a prediction that is too long to look at every step.
     """
 
-    epochs: int = 5
+    epochs: int | str = 5
     order: str | Order = "reshuffle"
     schedule: str | Shape = "restart"
-    batch_size: int | str = 1
-    average_last: float = 0.0
     momentum: float = 0.0
     nesterov: bool = False
     weight_decay: float = 0.0
-    ema: int | str | None = None
     breaks: Sequence[int | str] = ()
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self._batches(ANY_N)
-        function("algo.schedule", self.schedule, SCHEDULES)
-        real("algo.average_last", self.average_last, high=1)
+        _Stochastic.__post_init__(self)
+        InEpochs.__post_init__(self)
         flag("algo.nesterov", self.nesterov)
         if real("algo.momentum", self.momentum, high=1) == 1:
             raise SettingError("algo.momentum=1 never forgets a gradient. Give a number below 1.")
         real("algo.weight_decay", self.weight_decay)
-        self._ema(1)
         settle(self, breaks=checked_breaks(self.breaks))
         if self.block is not None and (self.weight_decay or self.ema):
             raise SettingError("algo.block serves neither algo.weight_decay nor algo.ema. Leave it out.")
-
-    def _ema(self, n: int) -> int | None:
-        return None if self.ema is None else count("algo.ema", self.ema, n)
-
-    def _batches(self, n: int) -> Batches:
-        return batches(n, self.batch_size, self.epochs, self.order)
 
     @property
     def needs(self) -> Needs:
         return "rows" if self._batches(ANY_N).one_pass else "span"
 
-    def _schedule(self, rows: Batches) -> Schedule:
-        found = function("algo.schedule", self.schedule, SCHEDULES)
-        if found in SCHEDULES.values():
-            return found(rows.epochs, rows.per_epoch, self.log_base)
-        return Stepwise(found, rows.steps, rows.per_epoch, break_steps(self.breaks, rows.n))
-
     def plan(self, scales: Scales) -> Plan:
-        lr, rows = scales.step(self.lr), self._batches(scales.n)
-        total = rows.steps
-        averaged = math.ceil(Fraction(str(self.average_last)) * total)
-        decay, ema = float(self.weight_decay), self._ema(scales.n)
-        after = total - averaged if averaged and not ema else None
-        momentum, nesterov = float(self.momentum), self.nesterov and self.momentum > 0
-        form = Visits(rows, lr, self._schedule(rows), after, momentum, nesterov, decay, ema)
+        plain = self._visits(scales.n, scales.step(self.lr), self.log_base, self.breaks)
+        momentum, decay = float(self.momentum), float(self.weight_decay)
+        form = replace(plain, momentum=momentum, nesterov=self.nesterov and momentum > 0, weight_decay=decay)
         time = form.total_time()
         return Plan(self._loop(form, scales), form, regularisation=decay + (1 - momentum) / time if time else math.inf)
 
@@ -179,7 +132,7 @@ class MultiEpochSGD(_Stochastic):
 class TailSGD(MultiEpochSGD):
     """One pass with a constant step, averaged over its second half."""
 
-    epochs: int = 1
+    epochs: int | str = 1
     schedule: str | Shape = "constant"
     average_last: float = 0.5
 

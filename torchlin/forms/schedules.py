@@ -1,11 +1,11 @@
 """Schedules: the factor on the step size at step 1, 2, …, and its stages, which are runs of equal factors."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import groupby, pairwise, repeat
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, groupby, pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,6 +103,12 @@ class Stepwise:
     total: int
     per_epoch: int
     breaks: tuple[int, ...] = ()  # The steps at which the user says that it may jump.
+    # Of a built-in one, which needs no scan: a function that gives the steps after which it jumps or bends.
+    corners: Callable[[], Iterable[int]] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.corners is not None
 
     def factor(self, step: int) -> float:
         value = float(self.shape(step, self.total, self.per_epoch))
@@ -112,11 +118,6 @@ class Stepwise:
 
     def stages(self) -> Iterator[Stage]:
         return ((sum(1 for _ in run), value) for value, run in groupby(map(self.factor, range(1, self.total + 1))))
-
-    @property
-    def is_built_in(self) -> bool:
-        """Whether it is known to be smooth."""
-        return self.shape in (linear, cosine)
 
     @property
     def assumption(self) -> str | None:
@@ -138,8 +139,8 @@ class Stepwise:
 
     @cached_property
     def scanned(self) -> scan.Scan:
-        if self.is_built_in or not self.total:
-            return scan.Scan(set())
+        if self.corners or not self.total:
+            return scan.Scan({step for step in (self.corners or tuple)() if 0 < step < self.total})
         return scan.shared(
             self.shape,
             (self.total, self.per_epoch, self.breaks),
@@ -187,12 +188,54 @@ def cosine(step: int, total: int, per_epoch: int) -> float:
     return math.sin(math.pi / 2 * linear(step, total, per_epoch)) ** 2
 
 
-# Each makes a schedule from the number of epochs, the steps in one epoch, and the base of the logarithm.
-SCHEDULES: dict[str, Callable[[int, int, LogBase], Schedule]] = {
-    "paper": lambda epochs, per_epoch, base: Halving(epochs * per_epoch, base),
-    "restart": lambda epochs, per_epoch, base: Halving(per_epoch, base, epochs),
-    "constant": lambda epochs, per_epoch, base: Harmonic(epochs * per_epoch),
-    "linear": lambda epochs, per_epoch, base: Stepwise(linear, epochs * per_epoch, per_epoch),
-    "cosine": lambda epochs, per_epoch, base: Stepwise(cosine, epochs * per_epoch, per_epoch),
-    "inverse_epoch": lambda epochs, per_epoch, base: Harmonic(per_epoch, epochs),
+def stable_then_linear(step: int, total: int, per_epoch: int, decay: float) -> float:
+    return min((total - step + 1) / (decay * total), 1)
+
+
+def _wsd(total: int, per_epoch: int, decay: float) -> Schedule:
+    if decay * total <= 1:
+        return Harmonic(total)
+    shape = partial(stable_then_linear, decay=decay)
+    return Stepwise(shape, total, per_epoch, corners=lambda: [total + 1 - math.ceil(decay * total)])
+
+
+def _after_warm_up(step: int, total: int, per_epoch: int, schedule: Schedule, share: float) -> float:
+    return min(step / (share * total), 1) * schedule.factor(step)
+
+
+def warmed_up(schedule: Schedule, share: float, total: int, per_epoch: int) -> Stepwise:
+    """The schedule, times a factor that rises linearly to 1 over this share of the steps."""
+    shape = partial(_after_warm_up, schedule=schedule, share=share)
+    if isinstance(schedule, Stepwise) and not schedule.corners:
+        return Stepwise(shape, total, per_epoch, schedule.breaks)
+    return Stepwise(shape, total, per_epoch, corners=partial(_corners_with, schedule, int(share * total)))
+
+
+def _corners_with(schedule: Schedule, step: int) -> list[int]:
+    if isinstance(schedule, Stepwise):
+        return [step, *schedule.scanned.ends]
+    return [step, *accumulate(length for length, _ in schedule.stages())]
+
+
+class Given(NamedTuple):
+    """What a built-in schedule is made from."""
+
+    epochs: int
+    per_epoch: int  # Steps.
+    log_base: LogBase
+    decay: float  # The share of the steps over which `wsd` falls.
+
+    @property
+    def total(self) -> int:
+        return self.epochs * self.per_epoch
+
+
+SCHEDULES: dict[str, Callable[[Given], Schedule]] = {
+    "paper": lambda run: Halving(run.total, run.log_base),
+    "restart": lambda run: Halving(run.per_epoch, run.log_base, run.epochs),
+    "constant": lambda run: Harmonic(run.total),
+    "linear": lambda run: Stepwise(linear, run.total, run.per_epoch, corners=tuple),
+    "cosine": lambda run: Stepwise(cosine, run.total, run.per_epoch, corners=tuple),
+    "wsd": lambda run: _wsd(run.total, run.per_epoch, run.decay),
+    "inverse_epoch": lambda run: Harmonic(run.per_epoch, run.epochs),
 }

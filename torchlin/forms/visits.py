@@ -12,7 +12,7 @@ import numpy as np
 from torchlin.forms.linear import Gradient, LinearForm, Matrices, entries_of, lengths
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.forms.scan import TooRough
-from torchlin.forms.schedules import Halving, Schedule, Stepwise
+from torchlin.forms.schedules import Halving, Schedule, Stepwise, cosine, linear
 from torchlin.problems.spectrum import Array
 from torchlin.settings.modes import MAX_LOOP_STEPS
 
@@ -39,7 +39,7 @@ class Visits(LinearForm):
     def loop(self, n: int, d: float) -> Loop:
         keys = {"lr": self.lr, "momentum": self.momentum, "nesterov": self.nesterov, "weight_decay": self.weight_decay}
         optimizer = Deferred("torch.optim.SGD", keys)
-        return Loop(optimizer, self.batches, self._scheduler(), self.average_after, lanes=True, ema=self.ema)
+        return Loop(optimizer, self.batches, self.scheduler(), self.average_after, lanes=True, ema=self.ema)
 
     @property
     def decay_or_ema(self) -> str | None:
@@ -89,7 +89,7 @@ class Visits(LinearForm):
     def reach(self) -> float:
         return (self.largest_rate() or self.lr) * max(self.last_step, 1) / (1 - self.momentum)
 
-    def _scheduler(self) -> Deferred:
+    def scheduler(self) -> Deferred:
         schedule = self.schedule
         if isinstance(schedule, Halving) and schedule.period == self.last_step > 0:
             return Deferred("torchlin.optim.HalvingLR", {"total_steps": schedule.period, "log_base": schedule.log_base})
@@ -157,7 +157,7 @@ class Visits(LinearForm):
         total = self.last_step
         if not total:
             return 0.0
-        if isinstance(self.schedule, Stepwise) and self.schedule.is_built_in:
+        if isinstance(self.schedule, Stepwise) and self.schedule.shape in (linear, cosine):
             return self.lr * (total + 1) / 2  # The first factor is 1, and the others pair up to 1.
         if self._is_own or self.batches.epochs <= _MANY_EPOCHS:
             with suppress(TooRough):
@@ -170,7 +170,7 @@ class Visits(LinearForm):
             return 0.0
         if not isinstance(self.schedule, Stepwise):
             return max(lr for _, lr in self.stages())
-        if self.schedule.is_built_in:
+        if self.schedule.shape in (linear, cosine):
             return self.lr
         if (factors := self.schedule.listed) is not None:
             return self.lr * float(factors.max())

@@ -18,7 +18,7 @@ from torchlin.problems.copies import distinct_rows, first_rows
 from torchlin.problems.population import Fit, Population, linear_fit, rbf_fit
 from torchlin.problems.precision import rounding_errors
 from torchlin.problems.row_numbers import refuse_row_numbers
-from torchlin.problems.spectrum import Array
+from torchlin.problems.spectrum import Array, ProblemKeys
 from torchlin.problems.tables.reading import listed
 from torchlin.settings.checks import SettingError, choice, flag, real, settle
 
@@ -47,7 +47,7 @@ def _column_names(key: str, value: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Data:
+class Data(ProblemKeys):
     """From the file at `path`, from X and y, or from a data frame X that has the column `target`.
 
     `standardize` centres and scales the columns, drops constant ones, and centres y. There is no intercept. The `rbf`

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.problems.spectrum import Array, ProblemKeys, Spectrum
 from torchlin.problems.table import Table
 from torchlin.problems.tables import formats
 from torchlin.problems.tables.cells import is_number, text_of
@@ -32,7 +32,7 @@ _MIN_ROW_NUMBERS, _MIN_WITH_LENGTH = 4, 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class File:
+class File(ProblemKeys):
     """A problem that is read from a table with the columns `eigenvalue`, `weight` or `energy`, and `multiplicity`.
 
     The multiplicity is optional, and a row with multiplicity m counts as that row written m times. If `r` is given,

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from torchlin.settings.checks import Keyed
+
 Array = NDArray[np.float64]
 
 UNDERFLOW = 1e-290  # Smaller eigenvalues have lost their digits.
@@ -169,6 +171,10 @@ class Spectrum(ABC):
             first, rows = np.where(holds.any(1), holds.argmax(1) + 1, parts), np.arange(len(wide))
             low[wide], high[wide] = k[rows, first - 1], k[rows, first]
         return np.where(found < len(edges), high, float(self.d))
+
+
+class ProblemKeys(Keyed):
+    _group = "problem"
 
 
 class Problem(Protocol):

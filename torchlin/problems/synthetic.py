@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchlin.problems.formula import FAR, LISTED, PANEL, Decay, Formula, power
-from torchlin.problems.spectrum import UNDERFLOW, Problem, Spectrum
+from torchlin.problems.spectrum import UNDERFLOW, Problem, ProblemKeys, Spectrum
 from torchlin.problems.table import Table
 from torchlin.settings.checks import SettingError, real, settle, whole
 
@@ -15,7 +15,7 @@ _MAX_LOG_DECAY = 2  # Across one panel of integration, a power law's log λ fall
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Synthetic:
+class _Synthetic(ProblemKeys):
     """The keys that all synthetic problems share. d="auto" means n², and `signal` is the sum of the energies λᵢw*ᵢ²."""
 
     d: int | float | str = "auto"

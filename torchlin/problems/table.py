@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.problems.spectrum import Array, Bands, ProblemKeys, Spectrum
 from torchlin.settings.checks import SettingError, real
 
 # These limits leave room in float64 for products and squares. The messages below quote them.
@@ -13,7 +13,7 @@ _MIN_TOP_EIGENVALUE, _MAX_TOP_EIGENVALUE = 1e-60, 1e60
 _MIN_SHARE_OF_INDICES = 1e-13
 
 
-class Table(Spectrum):
+class Table(Spectrum, ProblemKeys):
     """Rows, in any order, that each stand for `multiplicity` coordinates of one eigenvalue and energy.
 
     The energy is that of one coordinate, λw*². Rows with eigenvalue 0 affect nothing and are left out.

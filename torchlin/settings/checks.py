@@ -2,11 +2,13 @@
 
 import difflib
 import importlib
+import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation, localcontext
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar, Self
 
 _SIZE = re.compile(r"((?P<factor>[^*]+?)\*?)?n(\*\*(?P<power>.+))?")
 _MAX_POWER = 4  # Of n in a size. At the largest n, and with the largest factor, float64 still holds it.
@@ -98,6 +100,24 @@ def known_keys(prefix: str, given: Any, options: Iterable[str]) -> None:
     for key in (f"{prefix}{name}" for name in given):
         if key not in options:
             raise SettingError(f"The key {key} is unknown, and would be ignored. {suggest(key, options)}")
+
+
+@cache
+def _keywords(constructor: Callable[..., None]) -> list[str] | None:
+    """None if it takes any."""
+    _, *parameters = inspect.signature(constructor).parameters.values()
+    return None if any(each.kind is each.VAR_KEYWORD for each in parameters) else [each.name for each in parameters]
+
+
+class Keyed:
+    """A class of settings. An unknown keyword is refused as on the command line, with the keys that exist."""
+
+    _group: ClassVar[str]
+
+    def __new__(cls, *arguments: Any, **keys: Any) -> Self:
+        if (known := _keywords(cls.__init__)) is not None and not keys.keys() <= set(known):
+            known_keys(f"{cls._group}.", keys, known)
+        return super().__new__(cls)
 
 
 def locate(key: str, path: str) -> Any:

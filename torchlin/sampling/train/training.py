@@ -97,7 +97,7 @@ class Training:
                 if passes > 1:
                     self.rows_again += (passes - 1) * (seen(self.step) - seen(self.step - 1))
                 if share := self._share_of_mean():
-                    self.mean.lerp_(self.model.weight.detach(), share)
+                    self.mean.lerp_(self._iterate(), share)
                 if isinstance(self.scheduler, ReduceLROnPlateau):
                     self._watch_for_plateau(self.scheduler, loss, seen(self.step) - seen(self.step - 1))
                 lr = self._next_lr()
@@ -128,8 +128,11 @@ class Training:
             return self.mean.clone()
         if self._is_asgd:  # It keeps its average out of the weights.
             return self.optimizer.state[self.model.weight]["ax"].clone()
+        return self._iterate().clone()
+
+    def _iterate(self) -> Tensor:
         if not hasattr(self.optimizer, "eval"):
-            return self.model.weight.detach().clone()
+            return self.model.weight.detach()
         self.optimizer.eval()  # Schedule-free optimizers train at one point and answer with another.
         weight = self.model.weight.detach().clone()
         self.optimizer.train()  # type: ignore[attr-defined]

@@ -84,6 +84,8 @@ class Allocation:
                 f"study=scaling can't serve {self.space.name}, whose cost is not features × n × epochs. It serves the "
                 "SGD family, linear_update, and torch with its presets."
             )
+        if "n" in str(getattr(job.algo, "epochs", "")):
+            raise SettingError(f"The epochs of {self.space.name} depend on n, so a budget gives no n. Give a number.")
         return whole(f"the epochs of {self.space.name}", loop.batches.epochs)
 
     def _epochs_axis(self, spec: Spec) -> Axis | None:
