@@ -33,7 +33,12 @@ class Result:
     summary: dict[str, Any]
     curves: pd.DataFrame
     bounds: pd.DataFrame
-    trials: dict[str, np.ndarray]  # `steps`, and `risk` by trial and step.
+    trials: dict[str, np.ndarray]  # `steps`, `risk` by trial and step, and any `weights`.
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each trial's last estimate, as an array (trials, d). It is None unless the run had `keep_weights=true`."""
+        return self.trials.get("weights")
 
     def figure(self) -> "Figure":
         """risk.png, as a Matplotlib figure."""

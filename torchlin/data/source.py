@@ -132,8 +132,8 @@ def choose(
         raise SettingError(f"data.mode=reduced needs Gaussian data, not {design}. Use data.mode=streamed.")
     if mode == "reduced" and true_axes:
         raise SettingError(
-            "data.mode=reduced rotates the coordinates, and this algorithm, export=true or a metric needs the true "
-            "ones. Use data.mode=dense."
+            "data.mode=reduced rotates the coordinates, and this algorithm, export, keep_weights or a metric needs "
+            "the true ones. Use data.mode=dense."
         )
 
     columns = literal(spectrum, n)

@@ -65,7 +65,7 @@ def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows |
             return features.choose(spec.full_spectrum, spec.model_size, spec.n, spec.mode, held, true_axes, spec.loss)
         return source.choose(spec.spectrum, spec.n, spec.mode, spec.design, held, true_axes, spec.loss)
 
-    chosen = choose(true_axes=needs == "literal")
+    chosen = choose(true_axes=needs == "literal" or spec.keep_weights)
     trained = [job for job in jobs if chosen.is_rotated and job.method == "train"]
     aligned = [job for job in trained if job.plan.loop and not commutes(job.plan.loop, spec.spectrum)]
     if not aligned:
@@ -202,6 +202,8 @@ class Sampler:
         if self.spec.mode == "streamed" and self.source.mode == "dense" and not self.spec.features:
             text = "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
             tally.caveats.append(Caveat(Kind.OTHER, text))
+        if self.spec.keep_weights:
+            tally.kept_weights = np.full((self.spec.trials, int(self.spec.weights_in_trial)), np.nan)
         state = observer.restore(tally)
         for sample in self._samples(self.reported[tally.position[0] :], tally.group_size, _bounds_need_gram(job)):
             self._fill(tally, job, sample, steps, state)

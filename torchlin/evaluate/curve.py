@@ -29,6 +29,7 @@ class Curve:
     ended: bool = True  # Whether its trials have come to their last steps.
     complete: bool = True  # Whether they are all that were asked for.
     metrics: Mapping[str, Array] = field(default_factory=dict)  # The user's own, by trial and step.
+    weights: Array | None = None  # With keep_weights, each trial's last estimate.
     # The steps whose means may guide a search, but may be too far off to be reported. The caveats say why.
     withheld: np.ndarray | bool = False
 

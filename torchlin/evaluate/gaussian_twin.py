@@ -26,7 +26,7 @@ def twin_of(job: Job, curve: Curve) -> tuple[Array, dict[str, Any]]:
     if population.test_share or not job.spec.is_squared:
         why = _NOT_COMPARABLE if population.test_share else _NOT_SQUARED
         return risks, {"final": None, "ratio": None, "warnings": [why]}
-    spec = replace(job.spec, problem=population.twin, method="predict", export=False)
+    spec = replace(job.spec, problem=population.twin, method="predict", export=False, keep_weights=False)
     try:
         predicted = Job(spec, job.algo)
         predictor = Predictor(spec, [predicted])

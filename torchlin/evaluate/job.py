@@ -67,7 +67,7 @@ class Job:
             others = [f"method={method}" for method in methods if not _OBSTACLES[method](self, plan)]
             remedy = f"Use {' or '.join(others)}." if others else "Lower n, or change the algorithm's settings."
             if self.spec.metrics and not plan.loop:
-                remedy = "Metrics need a training loop. Leave them out, and take w from export=true."
+                remedy = "Metrics need a training loop. Leave them out, and take w from keep_weights=true."
             raise SettingError(
                 f"method={self.method} can't serve this algorithm at n={brief(self.spec.n)}: {obstacle}. {remedy}"
             )
@@ -133,8 +133,8 @@ def _why_not_predict(job: Job, plan: Plan) -> str | None:
         return _NO_FORM
     if job.spec.metrics:
         return _NO_WEIGHTS
-    if job.spec.export:
-        return "export=true needs a sample"
+    if job.spec.export or job.spec.keep_weights:
+        return f"{'export' if job.spec.export else 'keep_weights'}=true needs a sample"
     return scheme_of(job.spec.loss, form).obstacle()
 
 

@@ -8,6 +8,8 @@ from typing import Any
 from torchlin.algorithms.plan import Scales
 from torchlin.bounds.terms import Instance
 from torchlin.evaluate import own_columns
+from torchlin.machine import memory
+from torchlin.messages.wording import brief
 from torchlin.predict.features.expected_spectrum import sketched
 from torchlin.predict.filters.kappa import least_eigenvalue, top_eigenvalue
 from torchlin.predict.filters.rational import gram_estimate
@@ -18,7 +20,9 @@ from torchlin.problems.spectrum import Problem, Spectrum
 from torchlin.problems.synthetic import with_auto_dimension
 from torchlin.settings.checks import SettingError, count, settle
 from torchlin.settings.keys import Keys
-from torchlin.settings.modes import MAX_FEATURES
+from torchlin.settings.modes import MAX_FEATURES, MAX_KEPT_WEIGHTS
+
+_WEIGHT_COPIES = 3  # Kept weights are in a tally, and twice more while they are written.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,8 @@ class Spec(Keys):
             raise SettingError(f"problem={self.problem} has no method at(n). Give a problem such as spike.")
         if self.features is not None:
             self._check_features()
+        if self.keep_weights:
+            self._check_kept_weights()
 
     def _check_features(self) -> None:
         if self.design != "gaussian":
@@ -48,6 +54,26 @@ class Spec(Keys):
             )
         if (self.model_size or 0) > MAX_FEATURES:
             raise SettingError(f"features={self.features} is over the limit of {MAX_FEATURES:g}. Lower it.")
+
+    def _check_kept_weights(self) -> None:
+        spectrum = self.full_spectrum
+        if self.features is not None or (isinstance(spectrum, Population) and spectrum.has_kernel):
+            raise SettingError(
+                "With features or a kernel, the weights are not in the coordinates of the problem, which keep_weights "
+                "needs. Take them from export=true, which saves their features too."
+            )
+        what, remedy = f"keep_weights=true for {brief(self.trials)} trials", "Lower trials or problem.d."
+        if (entries := self.trials * self.weights_in_trial) > MAX_KEPT_WEIGHTS:
+            raise SettingError(
+                f"{what} would keep {entries:.3g} numbers, and the limit is {MAX_KEPT_WEIGHTS:g}. {remedy}"
+            )
+        memory.require(_WEIGHT_COPIES * 8 * entries, what, remedy)
+
+    @property
+    def weights_in_trial(self) -> float:
+        """A data set has one for each column, even if its rank d is lower."""
+        spectrum = self.full_spectrum
+        return spectrum.X.shape[1] if isinstance(spectrum, Population) else spectrum.d
 
     @property
     def model_size(self) -> int | None:

@@ -19,7 +19,9 @@ def _curve(
     plans = [job.resolve(each) for each in (extremes if job.reads else [extremes.max(0)])]
     steps = steps or [max(each.last_step for each in plans)]
     metrics = {name: parts[column_of(name)] for name in job.spec.metrics}
-    return Curve(steps, mean, standard_error(risk), risk, plans, list(tally.caveats), metrics=metrics, **status)
+    weights = None if tally.kept_weights is None else tally.kept_weights[:trials]
+    se, caveats = standard_error(risk), list(tally.caveats)
+    return Curve(steps, mean, se, risk, plans, caveats, metrics=metrics, weights=weights, **status)
 
 
 def final(job: Job, tally: Tally, column: int) -> Curve:

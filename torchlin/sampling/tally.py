@@ -54,6 +54,7 @@ class Tally:
         self.extremes = np.full((len(trials), 2), np.nan)  # Of each trial's Gram eigenvalues, where they are needed.
         self.position = 0, 0  # The trials that are complete, and the columns that the next group has.
         self.caveats: list[Caveat] = []
+        self.kept_weights: Array | None = None  # If it is set, it gets each trial's last estimate: (trials, d).
 
     @contextmanager
     def group(self, sample: Sample, stops: Sequence[int], resumes: bool = False) -> Iterator[None]:
@@ -110,5 +111,9 @@ class Tally:
             self.position, self.share = (self._lanes.start, self.filled), reached / (self.wanted[-1] + 1)
         whole = self.sample.whole
         self.weights, self.state = lambda: whole(weights()), state
+        if self.is_complete and self.kept_weights is not None:
+            last = self.weights().cpu().numpy()
+            last = np.pad(last, ((0, 0), (0, self.kept_weights.shape[1] - last.shape[1])))  # Too small to be drawn.
+            self.kept_weights[self._lanes] = np.where(self._lost[:, None], np.nan, last)
         if self._observer:
             self._observer.notice(self)

@@ -94,6 +94,7 @@ class Keys:
     # Steps after this one are logged at geometric intervals.
     all_until: int = _key(10_000, partial(whole, low=0, high=10**7), "log.all_until", in_studies=False)
     export: bool = _key(False, flag, in_studies=False)  # Whether to write each trial's X, y and weights too.
+    keep_weights: bool = _key(False, flag, in_studies=False)  # Whether the result has each trial's last estimate.
 
     def __post_init__(self) -> None:
         settle(self, **{attribute: key.check(name, getattr(self, attribute)) for attribute, name, key in _declared()})

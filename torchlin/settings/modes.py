@@ -10,7 +10,8 @@ MAX_N = 10**40  # Then d = n² and the squares of its eigenvalues are still well
 MAX_ROWS = 10**9  # Of a sample. Drawing more would take days.
 MAX_FEATURES = 10**24  # To predict. The time grows with the number of decades that the eigenvalues span.
 MAX_SAMPLED_FEATURES = 16_384  # Each trial decomposes a matrix of this size squared, which then takes an hour.
-MAX_LOOP_STEPS = 10**8  # Taking more one by one would too.
+MAX_KEPT_WEIGHTS = 10**8  # Of all trials together. They take 800 MB, in memory and in each checkpoint.
+MAX_LOOP_STEPS = 10**8  # Taking more one by one would take hours.
 
 
 KURTOSIS = {"gaussian": 3.0, "rademacher": 1.0, "uniform": 1.8}  # The designs, with E z⁴.

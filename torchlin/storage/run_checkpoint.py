@@ -33,6 +33,7 @@ def of_tally(tally: Tally, summary: Summary) -> io.BytesIO:
         "data_mode": summary["data_mode"],
         "columns": {name: torch.from_numpy(column) for name, column in tally.columns.items()},
         "extremes": torch.from_numpy(tally.extremes),
+        "kept_weights": None if tally.kept_weights is None else torch.from_numpy(tally.kept_weights),
         "position": tally.position,
         "group_size": tally.group_size,
         "warnings": [caveat.text for caveat in tally.caveats],
@@ -57,6 +58,8 @@ def restore(path: Path, tally: Tally, summary: Summary) -> State | None:
         return None
     tally.columns = {name: column.numpy() for name, column in saved["columns"].items()}
     tally.extremes[:], tally.position = saved["extremes"].numpy(), saved["position"]
+    if tally.kept_weights is not None:
+        tally.kept_weights[:] = saved["kept_weights"].numpy()
     tally.caveats = [Caveat(Kind.OTHER, text) for text in saved["warnings"]]  # A run only prints them.
     if saved["group_size"] != tally.group_size:  # The memory limit has changed.
         return None
