@@ -24,10 +24,12 @@ from omegaconf import OmegaConf
 import torchlin
 from torchlin.cli.main import main
 from torchlin.forms import scan
+from torchlin.messages import progress
 from torchlin.studies.worst_case import problems, rounds
 
 gc.set_threshold(1_000_000)  # As the command line does.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for a job in the background.
+progress.QUIET = 3600  # On a busy machine, a line of progress would get into what a test reads.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -96,6 +98,20 @@ def cli(tmp_path, monkeypatch, capsys, undrawn, fewer_compositions):
         )
 
     return run
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """The lines of progress that would be printed just before each part of any task is counted as done."""
+    lines, advance = [], progress.Task.advance
+
+    def speaking(task, *note):
+        if stack := progress._stack.get():
+            lines.append(progress.status(stack))
+        advance(task, *note)
+
+    monkeypatch.setattr(progress.Task, "advance", speaking)
+    return lines
 
 
 @pytest.fixture

@@ -20,10 +20,9 @@ from torchlin.evaluate.bounds_table import try_overlay
 from torchlin.evaluate.doubts import vetted
 from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.job import Job
-from torchlin.evaluate.long_work import warn_of_many_steps
 from torchlin.evaluate.spec import Spec
 from torchlin.forms import scan
-from torchlin.messages.progress import TrialProgress
+from torchlin.messages.progress import watched
 from torchlin.report.content import Report
 from torchlin.results import Result, Study
 from torchlin.settings import keys
@@ -61,6 +60,7 @@ def _first_summary(kind: str, config: Config, spec: Spec, out: Path | None, resu
     return summary
 
 
+@watched()
 def run(config: Config, out: Path | None, resume: bool = False) -> Result:
     scan.forget()
     spec = spec_of(config)
@@ -72,22 +72,20 @@ def run(config: Config, out: Path | None, resume: bool = False) -> Result:
     evaluator, started = evaluator_for(spec, [job]), time.monotonic()
     steps = evaluator.steps(job)
     summary |= run_result.describe_job(job, evaluator)
-    warn_of_many_steps(job, "The algorithm")
-    with TrialProgress(job.method) as progress:
-        if out is None:
-            curve = vetted(job, evaluator.curve(job, steps, progress))
-            return run_result.result(job, curve, summary | {"seconds": round(time.monotonic() - started, 3)})
+    if out is None:
+        curve = vetted(job, evaluator.curve(job, steps))
+        return run_result.result(job, curve, summary | {"seconds": round(time.monotonic() - started, 3)})
 
-        from torchlin.storage.run_folder import RunFolder
+    from torchlin.storage.run_folder import RunFolder
 
-        folder = RunFolder(out, summary, resume, job, steps, progress)
-        with folder.running():
-            try:
-                curve = evaluator.curve(job, steps, folder)
-            except KeyboardInterrupt:
-                folder.write_part()
-                raise
-            return folder.finish(vetted(job, curve))
+    folder = RunFolder(out, summary, resume, job, steps)
+    with folder.running():
+        try:
+            curve = evaluator.curve(job, steps, folder)
+        except KeyboardInterrupt:
+            folder.write_part()
+            raise
+        return folder.finish(vetted(job, curve))
 
 
 def algorithm_keys(node: Config) -> list[str]:
@@ -121,6 +119,7 @@ def _concluded(experiment: Experiment, spec: Spec, rows: Rows, summary: dict[str
     return Study(summary, parse_table(as_csv(experiment.table(rows))), json.loads(_shown(report))), report
 
 
+@watched()
 def study(config: Config, given: Iterable[str], out: Path | None, resume: bool = False) -> tuple[Study, Report]:
     """`given` are the keys that the user has set, which the study must read."""
     scan.forget()

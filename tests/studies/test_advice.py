@@ -1,14 +1,12 @@
 """What a study says of its own numbers: drifting exponents, steps that are too short, and work that is too long."""
 
-import warnings
-
 import numpy as np
 import pytest
 from pytest import approx
 
 import torchlin
 from torchlin import SettingError
-from torchlin.algorithms import GD, MultiEpochSGD, TailSGD
+from torchlin.algorithms import TailSGD
 from torchlin.messages.caveats import Caveat, Kind
 from torchlin.predict import schemes
 from torchlin.problems import Data, Isotropic, PowerLaw
@@ -119,26 +117,7 @@ def test_labels_are_text():
     assert (best["algo.steps"][0], best["algo.penalty"][1]) == (3, 0.5)
 
 
-def test_long_work_is_announced_before_it_starts():
-    warnings.simplefilter("error")  # So the work never starts. Pytest restores the filters.
-    values = np.linspace(0.01, 0.3, 3000)
-    grid = {"lr": values, "momentum": values}
-    with pytest.raises(UserWarning, match="has 9,000,000 settings"):
-        torchlin.compare(["tail_sgd"], n=8, grid={"tail_sgd": grid})
+def test_a_grid_that_would_not_fit_in_memory_is_refused():
+    grid = dict.fromkeys(("lr", "momentum", "average_last"), np.linspace(0.01, 0.3, 3000))
     with pytest.raises(SettingError, match="has 27,000,000,000 settings, and the limit"):
-        torchlin.compare(["tail_sgd"], n=8, grid={"tail_sgd": grid | {"average_last": values}})
-    with pytest.raises(UserWarning, match="takes 64,000,000 steps"):
-        torchlin.run(MultiEpochSGD(epochs=10**6), n=64, method="exact")
-    with pytest.raises(UserWarning, match="takes 1,000,000 steps"):
-        torchlin.compare([MultiEpochSGD(epochs=10**6, batch_size="n")], n=8)
-    assert torchlin.run(GD(steps=10**9), n=8, method="exact").summary["warnings"] == []
-
-
-def test_the_command_line_prints_that_at_once(cli, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    warnings.simplefilter("default")
-    monkeypatch.setattr("torchlin.evaluate.by_sampling.Sampler.curve", stop)
-    outcome = cli("algo=multi_epoch_sgd algo.epochs=1e6 n=8 method=exact")
-    assert outcome.err.startswith("warning: The algorithm takes 8,000,000 steps")
+        torchlin.compare(["tail_sgd"], n=8, grid={"tail_sgd": grid})

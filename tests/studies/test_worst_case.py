@@ -18,6 +18,7 @@ import torchlin
 from torchlin import SettingError, bounds
 from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, MultiEpochSGD, Ridge, SpectralFilter, TailSGD
 from torchlin.evaluate.spec import Spec
+from torchlin.messages import progress
 from torchlin.predict import schemes
 from torchlin.predict.schemes import coefficients
 from torchlin.problems import Table
@@ -405,12 +406,16 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
-def test_effort_multiplies_the_spectra_and_a_log_gets_lines_of_progress(cli, monkeypatch, no_added_size):
-    monkeypatch.setattr("torchlin.messages.progress.LINE_PAUSE", 0)
+def test_effort_multiplies_the_spectra_and_progress_has_the_worst_ratio(cli, monkeypatch, no_added_size, said):
     monkeypatch.setattr(AtSize, "worst", interrupt)  # The lines that are counted are those of the first round.
-    pattern = r"searching at n=10,000, 2 bands: (\d+)%, worst ratio so far (\S+)"
-    keys = "study.n=1e4 study.bands=2"
-    few, many = (re.findall(pattern, cli(QUICK, keys, f"study.effort={effort}").err) for effort in (0.15, 0.45))
+    pattern = r"n=10000, bands=2, spectrum (\d+), worst ratio so far ([\d.]+)"
+
+    def found(effort):
+        said.clear()
+        cli(QUICK, f"study.n=1e4 study.bands=2 study.effort={effort}")
+        return list(dict(re.findall(pattern, "\n".join(said))).items())
+
+    few, many = found(0.15), found(0.45)
     assert len(many) == approx(3 * len(few), rel=0.35)
     shares, ratios = np.array(many, dtype=float).T
     assert (np.diff(shares) >= 0).all() and (np.diff(ratios) >= 0).all() and ratios[0] < ratios[-1] < 1.22
@@ -423,7 +428,7 @@ def test_interruptions_print_the_worst_problems_so_far_and_neither_they_nor_proc
 
         def interrupting(self, *arguments, **keys):
             found = polished(self, *arguments, **keys)
-            if self.spec.n == 10**4 and part in self.progress._what:
+            if self.spec.n == 10**4 and part in progress.status(progress._stack.get()):
                 met.append(self.worst)
                 raise KeyboardInterrupt
             return found
@@ -438,9 +443,9 @@ def test_interruptions_print_the_worst_problems_so_far_and_neither_they_nor_proc
         return first
 
     keys = "study.n=[100,1e4] study.bands=2 study.effort=0.05 trials=2"
-    first = interrupted_in("2 bands", QUICK, keys)
+    first = interrupted_in("bands=2", QUICK, keys)
     assert "At n=100, the worst ratio so far is" in first and torchlin.load("run").results.empty
-    first = interrupted_in("winners", "resume=true")
+    first = interrupted_in("the worst at", "resume=true")
     assert f"At n=100, the worst ratio is {torchlin.load('run').results['ratio'][0]:.4g}, on this" in first
     with monkeypatch.context() as patch:
         patch.setattr("torchlin.storage.study_folder.StudyFolder.finish", interrupt)

@@ -1,7 +1,6 @@
 """The entry point. It imports torch only once the command line has been understood."""
 
 import gc
-import io
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -21,6 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from torchlin import __version__
 from torchlin.cli import mistakes, naming, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
+from torchlin.messages.pipes import prepare_output
 from torchlin.settings import keys
 from torchlin.settings.checks import SettingError
 from torchlin.settings.objects import CONF
@@ -85,21 +85,15 @@ def execute(settings: dict[str, Any], resuming: bool) -> None:
     from torchlin.cli import printing
 
     out = Path(str(settings["out"])).expanduser()
+    name = f"job {out.name}" if "swept" in settings.get("command", {}) else ""
     if settings["study"]:
-        with printing.while_working(out):
+        with printing.while_working(out, name):
             study, report = start.study(settings, mistakes.given_keys(settings), out, resuming)
         printing.show_study(study, report, out)
     else:
-        with printing.while_working(out):
+        with printing.while_working(out, name):
             result = start.run(settings, out, resuming)
         printing.show_run(result, out)
-
-
-def _print_utf_8() -> None:
-    """Windows writes to a file or a pipe in an encoding that lacks the formulas' letters."""
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
@@ -114,7 +108,7 @@ def _job(config: DictConfig) -> float | None:
     # The sweep has claimed this folder, so whatever is in it is this job's own earlier attempt.
     folder = Path(HydraConfig.get().runtime.output_dir)
     whole = read_summary(folder.parent)
-    _print_utf_8()  # This may be a worker's process.
+    prepare_output()  # This may be a worker's process.
     resume.require_same_job(folder, _command()["overrides"], whole)
     with interruptible(), sweep.contained(folder, _command()):
         if saved := resume.replayable(folder):
@@ -166,7 +160,7 @@ def main() -> None:
     OmegaConf.register_new_resolver("what_runs", naming.WhatRuns(), replace=True)
     if sys.version_info >= (3, 14):  # Its argparse checks help texts, and one of Hydra 1.3's is no string.
         ArgumentParser._check_help = lambda self, action: None
-    _print_utf_8()
+    prepare_output()
     with _errors_explained(), interruptible(before=sweep.stop_workers):
         arguments, saved_files = _parse(sys.argv[1:]), list[Path]()
         if request := None if arguments.help or arguments.cfg else resume.requested(arguments.overrides):

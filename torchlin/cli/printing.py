@@ -2,14 +2,13 @@
 
 import errno
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torchlin.cli.resume import hint
-from torchlin.evaluate.long_work import LongWork
+from torchlin.messages.progress import watched
 from torchlin.report.content import Report
 from torchlin.report.tables import run_table, where
 from torchlin.results import Result, Study
@@ -17,25 +16,10 @@ from torchlin.settings.checks import SettingError
 
 
 @contextmanager
-def _long_work_printed() -> Iterator[None]:
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def shown(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-            if category is LongWork:
-                print(f"warning: {message}", file=sys.stderr)
-            else:
-                show(message, category, *place, **more)
-
-        warnings.showwarning = shown
-        yield
-
-
-@contextmanager
-def while_working(out: Path) -> Iterator[None]:
-    """Tell of long work at once, of what an interrupted study has found, and of a folder that can't be written."""
+def while_working(out: Path, name: str) -> Iterator[None]:
+    """Tell of progress under this name, of what an interrupted study has found, and of an unwritable folder."""
     try:
-        with _long_work_printed():
+        with watched(name):
             yield
     except KeyboardInterrupt as interruption:
         for found in getattr(interruption, "__notes__", ()):

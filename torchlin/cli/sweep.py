@@ -19,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchlin.cli.mistakes import GROUPS, explain, key_of, named_files
 from torchlin.cli.resume import add_users_folders, hint
+from torchlin.messages.progress import watched
 from torchlin.settings.checks import SettingError
 from torchlin.storage import source_files, unchanged
 from torchlin.storage.folder import COMPLETE, LOCK, Folder, current_status, has_checkpoint, new_summary, read_summary
@@ -56,6 +57,7 @@ def _with_results(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     return ((job, summary) for job, summary in _summaries(path) if summary["status"] in COMPLETE or has_checkpoint(job))
 
 
+@watched()
 def _require_unchanged(path: Path) -> None:
     """A table or the user's code may have been edited since the sweep was interrupted."""
     from torchlin.start import spec_of

@@ -19,6 +19,7 @@ from torchlin.data.sample import WEIGHT_COPIES, Data, Sample, StoredRows, Stream
 from torchlin.data.scorer import Covariance, Diagonal, Factored, Scorer
 from torchlin.machine import memory
 from torchlin.machine.streams import Stream, generator
+from torchlin.messages.progress import each
 from torchlin.messages.wording import brief
 from torchlin.problems import Spectrum, Table
 from torchlin.problems.losses import SQUARED, Loss
@@ -139,7 +140,7 @@ class RandomFeatures:
 
     def draw(self, seed: int, trials: range, device: torch.device = _CPU) -> Sample:
         device, sketches = with_index(device), []
-        for trial in trials:
+        for trial in each(trials, note="drawing the features", is_open=True):
             sketch = self._sketch(seed, trial)
             sketches.append(sketch if self.true_axes else sketch._replace(eigenvectors=np.empty(0)))
         rows = partial(self._rows, sketches, seed, trials, device)

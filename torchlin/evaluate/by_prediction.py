@@ -11,6 +11,7 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms.form import Form
 from torchlin.messages.caveats import Caveat
+from torchlin.messages.progress import each
 from torchlin.predict import schemes
 from torchlin.predict.expectation import Prediction
 from torchlin.predict.features import reach
@@ -76,7 +77,7 @@ class Predictor:
                 stops = [job.typical.last_step for job in jobs]
                 found = schemes.predict(longest, self._target(jobs[-1]), stops)
                 return [self._curve(job, [stops[at]], found.at(at)) for at, job in enumerate(jobs)]
-        return [self._final(job) for job in jobs]
+        return [self._final(job) for job in each(jobs)]
 
     def _form_to_scan(self, job: Job) -> Form | None:
         """Only a step that adapts to the sample comes near the scheme's limits, and checking the others costs time."""

@@ -16,6 +16,7 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.machine import memory
 from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.progress import each, task
 from torchlin.messages.wording import brief
 from torchlin.predict.scheme import Coefficients
 from torchlin.problems import Table
@@ -117,16 +118,20 @@ class Sampler:
 
     def _samples(self, trials: range, size: int, with_extremes: bool) -> Iterator[Sample]:
         """The trials' samples in groups of `size`. The caller drops each group before it takes the next."""
-        for first in range(0, len(trials), size):
-            group = trials[first : first + size]
-            sample = self._kept.get(group) or self.source.draw(self.spec.seed, group, torch.device(self.spec.device))
-            if self._keeps:
-                apart = {old: s for old, s in self._kept.items() if old.stop <= group.start or group.stop <= old.start}
-                self._kept = apart | {group: sample}
-            if with_extremes and np.isnan(self._extremes[group]).any():
-                self._extremes[group] = sample.extremes()
-            yield sample
-            del sample
+        with task("trial", len(trials)) as work:
+            for first in range(0, len(trials), size):
+                work.share = len(group := trials[first : first + size])
+                yield self._sample(group, with_extremes)
+                work.advance()
+
+    def _sample(self, group: range, with_extremes: bool) -> Sample:
+        sample = self._kept.get(group) or self.source.draw(self.spec.seed, group, torch.device(self.spec.device))
+        if self._keeps:
+            apart = {old: s for old, s in self._kept.items() if old.stop <= group.start or group.stop <= old.start}
+            self._kept = apart | {group: sample}
+        if with_extremes and np.isnan(self._extremes[group]).any():
+            self._extremes[group] = sample.extremes()
+        return sample
 
     def whole_samples(self, jobs: Sequence[Job]) -> Iterator[Sample]:
         """The reported trials, in groups that leave room for copies of all their rows, and an estimate for each job."""
@@ -166,7 +171,8 @@ class Sampler:
 
     def approximation_error(self) -> tuple[float, list[Caveat]]:
         assert isinstance(self.source, RandomFeatures)
-        mean = float(np.mean([self.source.approximation_error(self.spec.seed, trial) for trial in self.reported]))
+        trials = each(self.reported, "the approximation error of trial", is_open=True)
+        mean = float(np.mean([self.source.approximation_error(self.spec.seed, trial) for trial in trials]))
         spectrum = self.spec.full_spectrum
         if spectrum.d <= self.source.sketch.n:  # The features span all coordinates.
             return 0.0, []
@@ -185,7 +191,8 @@ class Sampler:
         if self.spec.metrics:
             require_working(self.spec.metrics, next(self._samples(self.reported[:1], 1, with_extremes=False)))
         if job.reads:
-            deque(self._samples(self.reported, 1, with_extremes=True), maxlen=0)
+            with task(note="measuring the samples", is_open=True):
+                deque(self._samples(self.reported, 1, with_extremes=True), maxlen=0)
         extremes = self._extremes[self.reported if job.reads else [0]]
         tightest_first = extremes[np.argsort(extremes[:, 0])]
         last = max(job.resolve(trial).last_step for trial in tightest_first)
@@ -196,7 +203,7 @@ class Sampler:
         )
         return steps
 
-    def curve(self, job: Job, steps: Sequence[int], observer: Observer) -> Curve:
+    def curve(self, job: Job, steps: Sequence[int], observer: Observer | None = None) -> Curve:
         tally = self._tally(self.reported, steps, self._group_size(job), observer)
         tally.caveats = self._caveats(job)
         if self.spec.mode == "streamed" and self.source.mode == "dense" and not self.spec.features:
@@ -204,7 +211,7 @@ class Sampler:
             tally.caveats.append(Caveat(Kind.OTHER, text))
         if self.spec.keep_weights:
             tally.kept_weights = np.full((self.spec.trials, int(self.spec.weights_in_trial)), np.nan)
-        state = observer.restore(tally)
+        state = observer.restore(tally) if observer else None
         for sample in self._samples(self.reported[tally.position[0] :], tally.group_size, _bounds_need_gram(job)):
             self._fill(tally, job, sample, steps, state)
             state = None
@@ -217,14 +224,16 @@ class Sampler:
         size = min(map(self._group_size, jobs))
         with_extremes = any(job.reads for job in jobs) or (trials == self.reported and _bounds_need_gram(jobs[0]))
         paths = [jobs] if path else [[job] for job in jobs]
-        tallies = [self._tally(trials, range(len(each)), size) for each in paths]
+        tallies = [self._tally(trials, range(len(line)), size) for line in paths]
         refusals: dict[Tally, SettingError] = {}
+        # Filters share a sample's decomposition, so the first takes nearly all the time.
+        is_uneven = any(job.method == "exact" and job.plan.form and job.plan.form.is_fit for job in jobs)
         for sample in self._samples(trials, size, with_extremes):
-            for tally, each in zip(tallies, paths, strict=True):
+            for tally, line in each(list(zip(tallies, paths, strict=True)), is_uneven=is_uneven):
                 try:
                     if tally not in refusals:
-                        stops = [job.resolve(self._extremes[sample.trials.start]).last_step for job in each]
-                        self._fill(tally, each[-1], sample, stops)
+                        stops = [job.resolve(self._extremes[sample.trials.start]).last_step for job in line]
+                        self._fill(tally, line[-1], sample, stops)
                 except SettingError as refusal:  # Such as a penalty too negative for this sample.
                     refusals[tally] = refusal.with_traceback(None)
             del sample
@@ -232,8 +241,8 @@ class Sampler:
             self.unresolved(job)
             or refusals.get(tally)
             or replace(tallied.final(job, tally, column), caveats=self._caveats(job) + tally.caveats)
-            for tally, each in zip(tallies, paths, strict=True)
-            for column, job in enumerate(each)
+            for tally, line in zip(tallies, paths, strict=True)
+            for column, job in enumerate(line)
         ]
 
     def coefficients(self, jobs: Sequence[Job], trials: range, path: bool = False) -> Coefficients:

@@ -30,7 +30,7 @@ class Evaluator(Protocol):
     def steps(self, job: Job) -> list[int]:
         """The steps at which to log the job's curve. Whatever a sample would refuse is refused here."""
 
-    def curve(self, job: Job, steps: Sequence[int], observer: "Observer") -> Curve:
+    def curve(self, job: Job, steps: Sequence[int], observer: "Observer | None" = None) -> Curve:
         """The job's curve on the reported trials. The observer follows it, and may hand over a saved part."""
 
     def finals(self, jobs: Sequence[Job], trials: range, path: bool = False) -> list[Curve | SettingError]:

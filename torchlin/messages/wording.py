@@ -20,6 +20,13 @@ def brief(number: float) -> str:
     return f"{number:.3g}"
 
 
+def duration(seconds: float) -> str:
+    """Write a time in the largest unit of which it has at least two, as `90 s` or `3 days`."""
+    units = {"years": 365 * 86400, "days": 86400, "h": 3600, "min": 60}
+    unit = next((unit for unit, length in units.items() if seconds >= 2 * length), "s")
+    return f"{brief(max(seconds / units.get(unit, 1), 1))} {unit}"
+
+
 def steps_text(steps: Sequence[int]) -> str:
     """Write the range of some ascending steps, as `step 3` or `steps 3 to 1,024`."""
     first, last = brief(steps[0]), brief(steps[-1])

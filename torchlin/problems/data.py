@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from torchlin.machine import memory
+from torchlin.messages.progress import task
 from torchlin.problems import examples
 from torchlin.problems.columns import Keys
 from torchlin.problems.copies import distinct_rows, first_rows
@@ -95,6 +96,7 @@ class Data(ProblemKeys):
         return self._population
 
     @cached_property
+    @task(note="preparing the data set")
     def _population(self) -> Population:
         drop, keep, categorical = (list(map(str, names)) for names in (self.drop, self.keep, self.categorical))
         keys = Keys(str(self.target), drop, keep, categorical, self.missing, self.header)

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from torchlin.messages.progress import warn_of_silence
 from torchlin.problems.copies import first_rows
 from torchlin.problems.spectrum import Array
 from torchlin.problems.table import Table
 from torchlin.settings.checks import SettingError
 
+_SLOW_KERNEL = 4000  # With so many rows, its decomposition takes about ten seconds on one core.
 _QR_ROWS = 4096  # At least so many rows are decomposed at once, so that the calls are few.
 _RANK_MARGIN = 100  # A direction must stand so far above rounding, once the columns are rescaled, to count as lost.
 _CUT_MARGIN = 10  # With a penalty so far above the kernel's eigenvalues that were cut, they move a risk by about 1%.
@@ -178,6 +180,8 @@ def rbf_fit(X: Array, y: Array, gamma: float, distinct: np.ndarray) -> Fit:
     rows = len(X)
     K = scipy.spatial.distance.cdist(X, X, "sqeuclidean")
     np.exp(np.multiply(K, -gamma, out=K), out=K)
+    if rows >= _SLOW_KERNEL:  # NumPy's eigh lets other threads run, but needs two more matrices of this size.
+        warn_of_silence(f"Decomposing the kernel of {rows:,} rows, in a time that grows like their cube.")
     lam, U = scipy.linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
     del K
     cut = rows * float(np.finfo(float).eps)

@@ -11,6 +11,7 @@ from torchlin.algorithms.plan import Plan
 from torchlin.data import Sample
 from torchlin.data.sample import StoredRows
 from torchlin.data.scorer import Diagonal, Scorer
+from torchlin.messages.progress import each
 from torchlin.problems.spectrum import Array
 from torchlin.sampling.exact import filters
 from torchlin.sampling.exact.schemes import block_scheme
@@ -86,7 +87,7 @@ def _estimates(line: Sequence[Plan], sample: Sample, in_blocks: bool) -> Tensor:
 class OfTraining:
     def __init__(self, lines: Sequence[Sequence[Plan]], sample: Sample, in_blocks: bool) -> None:
         """A line of several plans is a path, which takes one run. With `in_blocks`, SGD needs no autograd."""
-        self._weights = torch.cat([_estimates(line, sample, in_blocks) for line in lines])
+        self._weights = torch.cat([_estimates(line, sample, in_blocks) for line in each(lines, "setting")])
         self._rows, self._loss = StoredRows(*sample.data.batch()), sample.loss
 
     def errors(self, rows: StoredRows) -> Array:

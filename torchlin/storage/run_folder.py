@@ -17,7 +17,7 @@ from torchlin.report import style
 from torchlin.report.metrics_figure import metrics_figure
 from torchlin.report.risk_figure import risk_figure
 from torchlin.results import Result
-from torchlin.sampling.tally import Observer, State, Tally
+from torchlin.sampling.tally import State, Tally
 from torchlin.storage.folder import RUN_CHECKPOINT, Folder
 from torchlin.storage.run_board import RunBoard
 
@@ -27,14 +27,12 @@ _PAUSE_OF_BOARD = 0.5  # Seconds between additions to TensorBoard's curves.
 
 
 class RunFolder(Folder):
-    """The folder of a run, and the observer of its trials. It passes what it sees on to `progress`."""
+    """The folder of a run, and the observer of its trials."""
 
-    def __init__(
-        self, path: Path, summary: dict[str, Any], resume: bool, job: Job, steps: Sequence[int], progress: Observer
-    ) -> None:
+    def __init__(self, path: Path, summary: dict[str, Any], resume: bool, job: Job, steps: Sequence[int]) -> None:
         super().__init__(path, summary, resume)
         self.renew(summary)
-        self.job, self.steps, self.progress = job, steps, progress
+        self.job, self.steps = job, steps
         self.tally: Tally | None = None
         self.next_save = self.next_log = 0.0
 
@@ -49,11 +47,9 @@ class RunFolder(Folder):
         path = self.path / RUN_CHECKPOINT
         state = run_checkpoint.restore(path, tally, self.summary) if path.exists() else None
         self.tally = tally
-        self.progress.restore(tally)
         return state
 
     def notice(self, tally: Tally) -> None:
-        self.progress.notice(tally)
         if tally.is_complete and self.job.spec.export:
             self._export(tally)
         self.save_checkpoint(tally)

@@ -13,7 +13,7 @@ from torchlin.settings.checks import SettingError, choice, known_keys, whole
 from torchlin.settings.plain_data import describe
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
 from torchlin.tune.axes import SearchSpace
-from torchlin.tune.best_setting import shared_evaluator, tune, warn_of_long_work
+from torchlin.tune.best_setting import shared_evaluator, tune
 from torchlin.tune.rows import SettingRow, best_of, warnings_of
 
 Tuning = Callable[[], Sequence[SettingRow]]
@@ -54,7 +54,6 @@ class AlgorithmStudy(Experiment):
         return partial(tune, evaluator, space, problem)
 
     def _units(self, spec: Spec, spaces: Sequence[SearchSpace]) -> dict[str, Unit]:
-        warn_of_long_work(spec, spaces)
         evaluator, problem = shared_evaluator(spec, spaces, self._tuning_trials(spec)), name(describe(spec.problem))
         return {
             f"{space.name} at n={spec.n}": Unit(self._tuning(evaluator, space, problem), SettingRow) for space in spaces

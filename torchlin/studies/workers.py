@@ -1,11 +1,13 @@
 """Carrying out a study's units of work, in any number of processes."""
 
 import json
+import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from torchlin.messages.progress import progress
+from torchlin.messages.pipes import prepare_output
+from torchlin.messages.progress import Task, task, watched
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError, whole
 from torchlin.studies.experiment import Experiment, Rows, Unit
@@ -28,19 +30,28 @@ def _measure(name: str, unit: Unit, needed: Sequence[Sequence[Row]]) -> Measured
     return name, [unit.row.restore(saved) for saved in json.loads(text)]
 
 
-def _wave(names: Sequence[str], units: dict[str, Unit], rows: Rows, jobs: int) -> Iterator[Measured]:
+def _measure_in_worker(name: str, unit: Unit, needed: Sequence[Sequence[Row]]) -> Measured:
+    """A worker tells of its own progress, under its unit's name."""
+    if multiprocessing.parent_process():  # Within a sweep's worker, joblib may use threads.
+        prepare_output()
+    with watched(name):
+        return _measure(name, unit, needed)
+
+
+def _wave(names: Sequence[str], units: dict[str, Unit], rows: Rows, jobs: int, work: Task) -> Iterator[Measured]:
     """The results of these units as they end. Units are dropped as they go, and with them their samples."""
 
-    def task(name: str) -> tuple[str, Unit, list[Sequence[Row]]]:
+    def arguments(name: str) -> tuple[str, Unit, list[Sequence[Row]]]:
         unit = units.pop(name)
+        work.note = name if jobs == 1 else f"in {jobs} processes"
         return name, unit, [rows[each] for each in unit.needs]
 
     if jobs == 1:
-        return (_measure(*task(name)) for name in names)
+        return (_measure(*arguments(name)) for name in names)
     import joblib
 
     parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
-    return parallel(joblib.delayed(_measure)(*task(name)) for name in names)
+    return parallel(joblib.delayed(_measure_in_worker)(*arguments(name)) for name in names)
 
 
 def perform(
@@ -58,13 +69,13 @@ def perform(
         return {name: rows[name] for name in names if name in rows}
 
     try:
-        with progress("study", len(names), len(done)) as bar:
+        with task("part", len(names), done=len(done), is_uneven=True) as work:
             while wave := [name for name, unit in units.items() if set(unit.needs) <= set(rows)]:
-                for name, measured in _wave(wave, units, rows, jobs):
+                for name, measured in _wave(wave, units, rows, jobs, work):
                     rows[name] = measured
                     if save:
                         save(name, measured)
-                    bar.update()
+                    work.advance()
     except KeyboardInterrupt as interruption:  # Its notes tell what the finished units have found.
         found = experiment.so_far({name: unit for name, unit in in_order().items() if unit})
         interruption.__notes__ = [*found, *getattr(interruption, "__notes__", ())]

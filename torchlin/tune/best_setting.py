@@ -12,11 +12,10 @@ from torchlin.evaluate.curve import Curve
 from torchlin.evaluate.doubts import vetted, vetted_quickly
 from torchlin.evaluate.evaluator import Evaluator, evaluator_for
 from torchlin.evaluate.job import Job
-from torchlin.evaluate.long_work import rounds_of_work, warn, warn_of_many_steps
 from torchlin.evaluate.overlay import Unsuited
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.caveats import Caveat, Kind
-from torchlin.messages.progress import counter
+from torchlin.messages.progress import task
 from torchlin.messages.wording import brief
 from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, described
@@ -24,12 +23,11 @@ from torchlin.tune.edges import End, edge_text, edges
 from torchlin.tune.objective import GridPoint, Risks
 from torchlin.tune.rows import BoundValue, SettingRow
 
-MANY_SETTINGS = 10**4  # At a few milliseconds each, so many take about a minute.
 MAX_SETTINGS = 10**7  # Each setting's job and curve are kept, so more would not fit in memory.
 _PASSED_OVER = Caveat(
     Kind.PASSED_OVER, "No risk is given, as the step is so large that rare samples may carry it. It was not chosen."
 )
-_USE_RANGES = "A range such as {low: 0.01, high: 1} is searched with a few dozen."
+_ABOUT_SETTINGS = 20  # That a search tries for each knob. It serves only to guess the time left.
 
 
 def typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
@@ -45,8 +43,22 @@ def typical_jobs(spec: Spec, space: SearchSpace) -> list[Job]:
     return jobs
 
 
+def _about_settings(spec: Spec, space: SearchSpace) -> int:
+    """About how many settings a tuning tries. A grid of too many is refused."""
+    axes = space.axes(spec)
+    lengths = [len(axis.values) for axis in axes if isinstance(axis, Listed)]
+    if (listed := math.prod(lengths)) > MAX_SETTINGS:
+        raise SettingError(
+            f"study.grid.{space.name} has {brief(listed)} settings, and the limit is {brief(MAX_SETTINGS)}. "
+            "A range such as {low: 0.01, high: 1} is searched with a few dozen."
+        )
+    return listed * _ABOUT_SETTINGS ** (len(axes) - len(lengths))
+
+
 def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int) -> Evaluator:
     """An evaluator that puts every setting of these algorithms on the same samples."""
+    for space in spaces:
+        _about_settings(spec, space)
     jobs = [typical_jobs(spec, space) for space in spaces]
     for name in spec.overlay:
         unsuited = []
@@ -58,18 +70,6 @@ def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int
         if len(unsuited) == len(jobs):
             raise unsuited[0]
     return evaluator_for(spec, [each[0] for each in jobs], tune_trials, [job for each in jobs for job in each[1:]])
-
-
-def warn_of_long_work(spec: Spec, spaces: Sequence[SearchSpace]) -> None:
-    for space in spaces:
-        lists = [axis for axis in space.axes(spec) if isinstance(axis, Listed)]
-        settings = math.prod(len(axis.values) for axis in lists)
-        text = f"study.grid.{space.name} has {brief(settings)} settings"
-        if settings > MAX_SETTINGS:
-            raise SettingError(f"{text}, and the limit is {brief(MAX_SETTINGS)}. {_USE_RANGES}")
-        if settings >= MANY_SETTINGS:
-            warn(f"{text}, which will take long. {_USE_RANGES}")
-        warn_of_many_steps(max(typical_jobs(spec, space), key=rounds_of_work), space.name)
 
 
 def _bounds(spec: Spec, curve: Curve) -> dict[str, BoundValue]:
@@ -149,17 +149,20 @@ def tune(
     """
     spec, method = evaluator.spec, typical_jobs(evaluator.spec, space)[0].method
     is_single = all(isinstance(axis, Listed) and len(axis.values) == 1 for axis in space.axes(spec))
-    with counter(f"tuning {space.name}", "settings") as count:
-        trials = evaluator.reported if is_single and not is_candidate else evaluator.tuning
-        tuned = reported = Risks(evaluator, trials, space, count.update)
-        tuned.search(method)
+    trials = evaluator.reported if is_single and not is_candidate else evaluator.tuning
+    with task(parts=1 if trials == evaluator.reported else 2, is_uneven=True, note="tuning") as stages:
+        with task("setting", _about_settings(spec, space), is_uneven=True, is_open=True) as work:
+            tuned = reported = Risks(evaluator, trials, space, work)
+            tuned.search(method)
         if all(isinstance(curve, SettingError) for curve in tuned.curves.values()):
             raise SettingError(f"{space.name}: {tuned.curves[min(tuned.curves)]}")
         best = tuned.best()
         points = tuned.of_interest(best)
         if tuned.trials != evaluator.reported:
-            reported = Risks(evaluator, evaluator.reported, space, count.update)
-            reported.evaluate(points)
+            stages.advance("measuring on the reported trials")
+            with task("setting", len(points)) as work:
+                reported = Risks(evaluator, evaluator.reported, space, work)
+                reported.evaluate(points)
     rows = []
     for point in points:
         row, curve = _row(tuned, reported, point, problem, method), reported.curves[point]

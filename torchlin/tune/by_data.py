@@ -16,8 +16,8 @@ from torchlin.evaluate.by_sampling import Sampler
 from torchlin.evaluate.curve import Curve, diverged, standard_error
 from torchlin.evaluate.doubts import vetted_choices
 from torchlin.evaluate.job import Job
+from torchlin.messages import progress
 from torchlin.messages.caveats import Caveat, Kind
-from torchlin.messages.progress import progress
 from torchlin.problems.spectrum import Array
 from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
 from torchlin.settings.checks import SettingError
@@ -148,7 +148,7 @@ class Selection:
 
     def _cv(self, sample: Sample) -> Iterator[Choice]:
         fold_of_row, is_candidate, errors = folds.folds_of(sample), np.ones(len(self.jobs), dtype=bool), []
-        for fold in range(FOLDS):
+        for fold in progress.each(range(FOLDS), "fold", is_open=True):  # The refit follows.
             by_lane = []
             for fitted, of_lanes in self._validated(sample, fold_of_row == fold):
                 is_candidate &= fitted.is_allowed
@@ -195,15 +195,13 @@ class Selection:
         chosen: list[int] = []
         by_trial: list[float] = []
         unmet = restricted = 0
-        with progress(f"{self.rule} for {self.space.name}", self.spec.trials) as bar:
-            for sample in self.sampler.whole_samples(self.jobs):
-                found = self.choose(sample)
-                by_trial += sample.risk(torch.cat([choice.weights for choice in found])).tolist()
-                for choice in found:
-                    chosen += choice.settings.tolist()
-                    unmet += choice.unmet
-                    restricted += len(choice.settings) if choice.has_refusals else 0
-                bar.update(len(sample.trials))
+        for sample in self.sampler.whole_samples(self.jobs):
+            found = self.choose(sample)
+            by_trial += sample.risk(torch.cat([choice.weights for choice in found])).tolist()
+            for choice in found:
+                chosen += choice.settings.tolist()
+                unmet += choice.unmet
+                restricted += len(choice.settings) if choice.has_refusals else 0
         risks = np.where(diverged(self.spec.spectrum, np.array([by_trial]))[0], np.nan, by_trial)
         median, se = sorted(chosen)[len(chosen) // 2], standard_error(risks[:, None])
         job, choices = self.jobs[median], [self._as_keys(index) for index in chosen]
@@ -246,6 +244,8 @@ class Selection:
 
 def with_rule(tuning: Callable[[], Sequence[SettingRow]], selection: Selection) -> list[SettingRow]:
     """The rows of the oracle's `tuning`, and then the rule's, which is the best row."""
-    rows = tuning()
-    of_oracle = [replace(row, best=False, is_oracle=row.best) for row in rows]
-    return [*of_oracle, selection.row(best_of(rows))]
+    with progress.task(parts=2, is_uneven=True, note="the oracle") as stages:
+        rows = tuning()
+        stages.advance(f"choosing by {selection.rule}")
+        of_oracle = [replace(row, best=False, is_oracle=row.best) for row in rows]
+        return [*of_oracle, selection.row(best_of(rows))]

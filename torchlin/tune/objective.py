@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -16,6 +16,7 @@ from torchlin.evaluate.doubts import may_be_luck, trusted_risk
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.job import Job
 from torchlin.messages.caveats import MAX_ERROR
+from torchlin.messages.progress import Task
 from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Axis, Listed, SearchSpace, Setting
 from torchlin.tune.minimiser import Objective, Others, Point, least, minimise, minimise_jointly
@@ -32,8 +33,8 @@ class Risks:
     points that differ only in it are a line.
     """
 
-    def __init__(self, evaluator: Evaluator, trials: range, space: SearchSpace, tick: Callable[[int], Any]) -> None:
-        self.evaluator, self.trials, self.space, self.tick = evaluator, trials, space, tick
+    def __init__(self, evaluator: Evaluator, trials: range, space: SearchSpace, work: Task) -> None:
+        self.evaluator, self.trials, self.space, self.work = evaluator, trials, space, work
         self.axes: list[Axis] = space.axes(evaluator.spec)
         self.jobs: dict[GridPoint, Job] = {}
         self.curves: dict[GridPoint, Curve | SettingError] = {}
@@ -63,8 +64,9 @@ class Risks:
             except SettingError as refusal:
                 self.curves[point] = refusal
         for jobs in groups.values():
+            self.work.share = len(jobs)
             self.curves |= zip(jobs, self.evaluator.finals(list(jobs.values()), self.trials, self.path), strict=True)
-            self.tick(len(jobs))
+            self.work.advance()
 
     def mean(self, point: GridPoint) -> float:
         """The mean risk of the trials, or infinity where the setting diverged or was refused."""

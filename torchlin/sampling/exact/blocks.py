@@ -21,6 +21,7 @@ from torch import Tensor
 from torchlin.data import Sample
 from torchlin.forms.batches import Stretch
 from torchlin.forms.visits import Visits
+from torchlin.messages.progress import reach
 from torchlin.problems.spectrum import Array
 
 VISITS = 64  # In a block, by default. Its triangular solve costs their square, and smaller blocks cost more calls.
@@ -110,6 +111,7 @@ def blocks(form: Visits, sample: Sample, steps: Sequence[int], length: int, done
     plain: dict[tuple[float, ...], Block] = {}  # The last block that neither logs nor averages. Equal steps reuse it.
     for stretch in form.batches.walk(sample, length, done):
         start, end = stretch.done, stretch.done + stretch.steps
+        reach(end / form.batches.steps)
         logged = steps[bisect_right(steps, start) : bisect_right(steps, end)]
         rates = list(islice(all_rates, stretch.steps))
         is_plain = not logged and (form.average_after is None or end <= form.average_after)

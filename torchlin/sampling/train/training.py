@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from torchlin.forms.loop_description import Loop
 from torchlin.messages.caveats import Caveat, Kind
+from torchlin.messages.progress import reach
 from torchlin.problems.losses import Criterion
 from torchlin.sampling.train.closures import may_use_closure, train_with_closure
 from torchlin.sampling.train.loop import Batch, Linear, train
@@ -101,6 +102,8 @@ class Training:
                 if isinstance(self.scheduler, ReduceLROnPlateau):
                     self._watch_for_plateau(self.scheduler, loss, seen(self.step) - seen(self.step - 1))
                 lr = self._next_lr()
+                if not self.loop.solver:  # A solver ends long before its last step.
+                    reach(self.step / self.loop.batches.steps)
                 yield loss
         except ValueError as error:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)

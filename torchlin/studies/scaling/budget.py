@@ -9,17 +9,17 @@ from typing import Any
 from torchlin.algorithms.knobs import Knob
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
-from torchlin.messages.progress import SearchProgress
+from torchlin.messages.progress import each, task
 from torchlin.messages.wording import brief, number
 from torchlin.settings.checks import SettingError, whole
 from torchlin.settings.modes import MAX_FEATURES, MAX_SAMPLED_FEATURES
 from torchlin.studies.scaling import line_search
 from torchlin.tune.axes import Axis, Listed, SearchSpace
-from torchlin.tune.best_setting import shared_evaluator, tune, typical_jobs, warn_of_long_work
+from torchlin.tune.best_setting import shared_evaluator, tune, typical_jobs
 from torchlin.tune.rows import SettingRow, best_of
 
 _FIRST_POWER = 0.4  # The search starts at about so many features, as a power of the compute.
-_ABOUT_TUNINGS = 20  # For one budget, if the epochs are not tuned. It serves only the progress bar.
+_ABOUT_TUNINGS = 10  # For one budget, if the epochs are not tuned. It serves only to guess the time left.
 # A best size is also tuned at budgets up to so many times larger and smaller, in so many strides each way.
 _FAR_IF_PREDICTED, _FAR_IF_SAMPLED = 1000, 8
 _STRIDES = 3
@@ -107,7 +107,6 @@ class Allocation:
                     "`epochs` changes its epochs. Fix that key with study.set."
                 )
             shared_evaluator(spec, [space], self.tuning_trials)
-        warn_of_long_work(self._at(budgets[-1], spec.model_size or 1, epochs), [space])
         if epochs > budgets[0] and not isinstance(self._epochs_axis(spec), Knob):
             raise SettingError(f"study.compute={budgets[0]} is too small for {epochs} epochs. Raise it.")
 
@@ -151,7 +150,7 @@ class Allocation:
             )
             return _risk(rows[epochs][winners[epochs]])
 
-        with SearchProgress(f"{self.space.name} at compute={brief(compute)}", _ABOUT_TUNINGS) as progress:
+        with task("size", _ABOUT_TUNINGS, is_uneven=True, is_open=True) as progress:
             epochs = self._best_epochs(typical, compute, least_risk)
         if epochs not in winners or not (best := rows[epochs][winners[epochs]]):
             cause = refusals[0] if refusals else "it has more epochs than that."
@@ -196,7 +195,7 @@ class Allocation:
             return []
         far = _FAR_IF_PREDICTED if self._is_predicted else _FAR_IF_SAMPLED
         largest = budgets[-1] * (far ** (1 / _STRIDES) if self._is_predicted else 1)
-        for stride in (stride for stride in range(-_STRIDES, _STRIDES + 1) if stride):
+        for stride in each([stride for stride in range(-_STRIDES, _STRIDES + 1) if stride], "budget", is_uneven=True):
             compute = round(best.compute * far ** (stride / _STRIDES))
             if best.features * best.epochs <= compute <= largest * 1.001:
                 with suppress(SettingError):

@@ -29,7 +29,7 @@ from torchlin.studies.worst_case.scoring import MAX_SAMPLED, WorstRow
 from torchlin.studies.worst_case.sizes import AtSize
 from torchlin.studies.worst_case.tightness import Tightness
 from torchlin.studies.worst_case.verdict import judged
-from torchlin.tune.best_setting import shared_evaluator, typical_jobs, warn_of_long_work
+from torchlin.tune.best_setting import shared_evaluator, typical_jobs
 from torchlin.tune.rows import best_of
 from torchlin.tune.scan import PLAIN_PROBLEM, Scan
 
@@ -146,7 +146,6 @@ class WorstCase(AlgorithmStudy):
         effort = real("study.effort", self.effort, high=MAX_EFFORT, strict=True)
         spaces = [scan.space for scan in question.scans]
         for at in (replace(spec, n=n) for n in ([ADDED_N, *sizes] if sizes[0] > MAX_SAMPLED else sizes)):
-            warn_of_long_work(at, spaces)
             shared_evaluator(at, spaces, 0)
             jobs = [typical_jobs(at, scan.space)[0] for scan in question.scans]
             spectra = math.ceil(effort * _spectra(question, at, jobs))

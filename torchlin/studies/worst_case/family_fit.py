@@ -17,7 +17,7 @@ import numpy as np
 
 from torchlin.evaluate.spec import Spec
 from torchlin.machine.threads import in_one_thread
-from torchlin.messages.progress import SearchProgress
+from torchlin.messages.progress import Task, task
 from torchlin.messages.wording import brief
 from torchlin.problems.spectrum import Array
 from torchlin.results import Row
@@ -36,7 +36,7 @@ CONFIRMED_AT = 1, 100, 10_000  # The tuner scores the family at these multiples 
 _HOPS, _HOP = 2, 1000
 _GUESSES, _FOLLOWING_CALLS = 24, 60  # The spectra for each hop: carried ones, and then a polish.
 _ADJUSTING_CALLS = 10  # For each free coordinate, when another has been tied.
-_ABOUT_SPECTRA = 400  # For the bar of progress.
+_ABOUT_SPECTRA = 400  # It serves only to guess the time left.
 
 _DENOMINATORS = 1, 2, 3, 4
 _NEAR_POWER = 0.3  # A power is tried if it is this close to the one measured, which logarithms distort.
@@ -130,18 +130,18 @@ class _Ties:
 class _Fit:
     """The laws of one counterexample: first the spectrum's, with the worst target on it, and then the target's."""
 
-    def __init__(self, question: Question, spec: Spec, progress: SearchProgress, ends: dict[int, Found]) -> None:
+    def __init__(self, question: Question, spec: Spec, progress: Task, ends: dict[int, Found]) -> None:
         self.question, self.spec, self.progress, self.ends = question, spec, progress, ends
         near, far = self.sizes = (min(ends), max(ends))
         self.ties = _Ties(self.sizes, [ends[near].loss, ends[far].loss])
 
     def _worst(self, problem: Flat, n: int) -> Case | None:
-        self.progress.advance("")
+        self.progress.advance()
         spec = with_spectrum(replace(self.spec, n=n), problem)
         return self.question.worst(spec, problem) if spec else None
 
     def _loss(self, problem: Flat, n: int) -> float:
-        self.progress.advance("")
+        self.progress.advance()
         return loss_of(_as_given(self.question, replace(self.spec, n=n), problem))
 
     def _spectrum(self) -> Family:
@@ -234,7 +234,7 @@ class _Follower(Search):
         return f"{super()._finding} at n={brief(self.spec.n)}"
 
 
-def _followed(question: Question, spec: Spec, start: Array, progress: SearchProgress) -> dict[int, Found]:
+def _followed(question: Question, spec: Spec, start: Array, progress: Task) -> dict[int, Found]:
     """The winner at its size, and the worst problem of its kind at the largest size that it can be followed to."""
     rng, found = np.random.default_rng(spec.seed), dict[int, Found]()
     if first := Search(question, spec, progress).at(start):
@@ -296,7 +296,7 @@ def family_from(question: Question, spec: Spec, winner: WorstRow) -> list[Family
     spec, start = replace(spec, n=winner.n), problems.point_of(Flat.of_rows(winner.bands, winner.noise_var))
     if spec.method != "predict" or winner.n * CONFIRMED_AT[-1] > MAX_N:
         return []
-    with SearchProgress("looking for a formula", _ABOUT_SPECTRA) as progress, in_one_thread():
+    with task("spectrum", _ABOUT_SPECTRA, is_uneven=True, is_open=True) as progress, in_one_thread():
         ends = _followed(question, spec, start, progress)
         family = _Fit(question, spec, progress, ends).family() if len(ends) == 2 else None
         if not family:

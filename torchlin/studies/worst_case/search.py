@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from torchlin.evaluate.spec import Spec
-from torchlin.messages.progress import SearchProgress
+from torchlin.messages.progress import Task
 from torchlin.messages.wording import number
 from torchlin.problems.spectrum import Array
 from torchlin.settings.checks import SettingError
@@ -98,7 +98,7 @@ class _Climb:
 
 
 class Search:
-    def __init__(self, question: Question, spec: Spec, progress: SearchProgress, worst: Case | None = None) -> None:
+    def __init__(self, question: Question, spec: Spec, progress: Task, worst: Case | None = None) -> None:
         self.question, self.spec, self.progress = question, spec, progress
         self.worst = worst  # So far.
         self.doubted = Doubted()

@@ -7,7 +7,7 @@ from itertools import chain
 
 from torchlin.evaluate.spec import Spec
 from torchlin.machine.threads import in_one_thread
-from torchlin.messages.progress import SearchProgress
+from torchlin.messages.progress import task
 from torchlin.messages.wording import brief, number
 from torchlin.settings.checks import SettingError
 from torchlin.studies.worst_case import problems, rounds
@@ -32,10 +32,10 @@ class AtSize:
     tuning_trials: int
 
     @contextmanager
-    def _search(self, what: str, spectra: int, known: Sequence[Winners]) -> Iterator[Search]:
+    def _search(self, spectra: int, known: Sequence[Winners]) -> Iterator[Search]:
         """A search that shows its progress. An interruption gets a note of the worst problem so far."""
         cases = (unit[0].case for unit in known if unit and unit[0].n == self.spec.n)
-        with SearchProgress(f"searching at n={brief(self.spec.n)}, {what}", spectra) as progress:
+        with task("spectrum", spectra, is_uneven=True, is_open=True) as progress:
             search = Search(self.question, self.spec, progress, min(cases, key=loss_of, default=None))
             try:
                 yield search
@@ -47,8 +47,8 @@ class AtSize:
 
     def first_round(self, bands: int, *with_fewer: Winners) -> list[PointRow]:
         """`with_fewer` is what was found at this size with each smaller number of bands."""
-        what, spectra = f"{bands} band{'s' if bands > 1 else ''}", rounds.first_round_spectra(self.spectra, bands)
-        with self._search(what, spectra, with_fewer) as search, in_one_thread():
+        spectra = rounds.first_round_spectra(self.spectra, bands)
+        with self._search(spectra, with_fewer) as search, in_one_thread():
             return rounds.first_round(search, bands, self.spectra, with_fewer[-1] if with_fewer else ())
 
     def _borne_out(self, search: Search, finalist: Finalist) -> list[WorstRow]:
@@ -113,7 +113,7 @@ class AtSize:
 
     def worst(self, bands: int, *first: Winners) -> list[WorstRow]:
         """The tuner's rows on the worst problem, after the second round. `first` is all that the first round found."""
-        with self._search("from all the winners", rounds.second_round_spectra(self.spectra, bands), first) as search:
+        with self._search(rounds.second_round_spectra(self.spectra, bands), first) as search:
             with in_one_thread():
                 finalists = list(rounds.second_round(search, self.spectra, first))
             choose = self._chosen if self.spec.method == "predict" else self._chosen_by_samples
