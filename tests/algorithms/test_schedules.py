@@ -138,5 +138,5 @@ def test_an_unknown_keyword_names_the_keys_that_exist():
     kinds = [kind for kind in kinds if hasattr(kind, "plan") or hasattr(kind, "at")]
     assert len(kinds) > 15
     for kind in kinds:
-        with pytest.raises(SettingError, match=r"key (algo|problem)\.nonsense is unknown.*Choose from: \1\.\w"):
+        with pytest.raises(SettingError, match=r"key (algo|problem)\.nonsense is unknown[\w ,]*\. Choose from: \1\.\w"):
             kind(nonsense=1)

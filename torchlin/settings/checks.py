@@ -77,12 +77,12 @@ def flag(key: str, value: Any) -> bool:
     return value
 
 
-def suggest(word: Any, options: Iterable[str]) -> str:
-    """A remedy for a misspelt word."""
+def suggest(word: Any, options: Iterable[str], prefix: str = "") -> str:
+    """A remedy for a misspelt word. The prefix that it shares with the options doesn't make it like any of them."""
     options = list(options)
     close = difflib.get_close_matches(str(word).lower(), options, n=1)
-    guess = f"Did you mean {close[0]}? " if close else ""
-    return f"{guess}Choose from: {', '.join(options)}."
+    guess = f"Did you mean {prefix}{close[0]}? " if close else ""
+    return f"{guess}Choose from: {', '.join(prefix + option for option in options)}."
 
 
 def choice(key: str, value: Any, options: Iterable[str]) -> str:
@@ -94,12 +94,15 @@ def choice(key: str, value: Any, options: Iterable[str]) -> str:
 
 def known_keys(prefix: str, given: Any, options: Iterable[str]) -> None:
     """Refuse a key that nothing would read."""
-    options = [prefix + option for option in options]
+    options = list(options)
     if not isinstance(given, Mapping):
-        raise SettingError(f"{prefix[:-1]}={given} is not allowed. Set its keys: {', '.join(options)}.")
-    for key in (f"{prefix}{name}" for name in given):
+        keys = ", ".join(prefix + option for option in options)
+        raise SettingError(f"{prefix[:-1]}={given} is not allowed. Set its keys: {keys}.")
+    for key in map(str, given):
         if key not in options:
-            raise SettingError(f"The key {key} is unknown, and would be ignored. {suggest(key, options)}")
+            raise SettingError(
+                f"The key {prefix}{key} is unknown, and would be ignored. {suggest(key, options, prefix)}"
+            )
 
 
 @cache
