@@ -15,6 +15,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True)  # The current folder comes first on the path.
     (folder,) = (tmp_path / "outputs").iterdir()
     assert torchlin.load(folder).summary["claims"]["example_1"]["verdict"] == "reproduced"
+    assert 'id="paper-the-claims"' in (folder / "manual.html").read_text(encoding="utf-8")
 
 
 def test_the_public_names():

@@ -30,9 +30,8 @@ from torchlin.settings.checks import SettingError, locate
 from torchlin.settings.objects import build_algorithm, build_group, changed
 from torchlin.settings.plain_data import strict
 from torchlin.storage import source_files, unchanged
-from torchlin.storage.csv_tables import as_csv
+from torchlin.storage.csv_tables import as_stored
 from torchlin.storage.folder import has_checkpoint, new_summary, read_summary
-from torchlin.storage.load import parse_table
 from torchlin.studies.experiment import Experiment, Maker, Rows
 from torchlin.studies.workers import check_jobs, perform
 
@@ -116,7 +115,7 @@ def _concluded(experiment: Experiment, spec: Spec, rows: Rows, summary: dict[str
     if problem.test_share:
         summary.setdefault("problem", {})["test_share"] = problem.test_share
     summary |= strict(report.summary) | {"warnings": list(report.warnings)}
-    return Study(summary, parse_table(as_csv(experiment.table(rows))), json.loads(_shown(report))), report
+    return Study(summary, as_stored(experiment.table(rows)), json.loads(_shown(report))), report
 
 
 @watched()

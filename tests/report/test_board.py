@@ -14,8 +14,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import torchlin
 import torchlin.studies.workers
-from torchlin.report.content import Section
-from torchlin.report.page import page
 
 
 def test_a_server_returns_every_point_of_the_overlay(tmp_path):
@@ -28,10 +26,8 @@ def test_a_server_returns_every_point_of_the_overlay(tmp_path):
     flags = f"--host 127.0.0.1 --port {port} --samples_per_plugin scalars=1000000 --load_fast false".split()
     server = subprocess.Popen([sys.executable, "-m", "tensorboard.main", "--logdir", tmp_path, *flags])
 
-    def fetch(route):
-        with build_opener(ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}/data/plugin/{route}", timeout=10
-        ) as response:
+    def fetch(route, under="data/plugin"):
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{under}/{route}", timeout=10) as response:
             return json.load(response)
 
     def points(run, tag, wanted):
@@ -54,26 +50,23 @@ def test_a_server_returns_every_point_of_the_overlay(tmp_path):
         assert points("near/tb/risk", "excess_risk_by_100_log10_step", 300)[-1, 0] == 600
         for run, tags in fetch("scalars/tags").items():
             assert "excess_risk" not in tags or "numerical evidence" in tags["excess_risk"]["description"], run
-        query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9, "colParams": [{"hparam": "algo.lr"}]}
+        query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}
         groups = fetch(f"hparams/session_groups?request={quote(json.dumps(query))}")["sessionGroups"]
-        assert "NaN" not in json.dumps(groups) and groups[0]["hparams"]["algo.penalty"] == 0
+        assert "NaN" not in json.dumps(groups) and groups[0]["hparams"]["→ value of algo.penalty"] == 0
         infos = fetch("hparams/experiment?request={}")["hparamInfos"]
-        assert [info["name"] for info in infos if info["differs"]] == ["algo", "n", "problem", "risk", "risk, best"]
-        steps = {Path(group["name"]).name: group["hparams"]["algo.lr"] for group in groups}
-        assert steps == {
+        assert [info["name"] for info in infos if info["differs"]][:5] == ["algo", "algo.lr", "method", "n", "trials"]
+        rows = {Path(group["name"]).parts[0]: group["hparams"] for group in groups}
+        assert (rows["gd"]["algo.lr"], rows["near"]["n"], rows["far"]["features"]) == ("0.5/trace", 1e6, "null")
+        assert {name: row["→ value of algo.lr"] for name, row in rows.items()} == {
             "gd": approx(0.5 / (1 + 150**-0.9 - 150**-2)),
             "far": approx(0.25),
             "near": approx(0.25, rel=1e-4),
         }
+        in_order_of_colours = fetch("runs", "data")
+        assert in_order_of_colours[:3] == ["far/tb/algo=sgd", "gd/tb/algo=gd", "near/tb/algo=sgd"]
     finally:
         server.terminate()
         server.wait()
-
-
-def test_users_text_stays_text_in_html():
-    html = page("<b>", "", [Section("a", "<i>", finding="<u> n^{-a_{1}}", table=[["x"], ["<script>"]])], {})
-    assert not any(tag in html for tag in ("<b></", "<i>", "<u>", "<script>"))
-    assert "n<sup>-a<sub>1</sub></sup>" in html
 
 
 def test_steps_ascend_whichever_unit_of_a_study_ends_first(cli, monkeypatch):

@@ -14,6 +14,8 @@ import torchlin
 from torchlin.cli.main import main
 from torchlin.messages.wording import typeset, typeset_size
 from torchlin.report import style
+from torchlin.report.charts import chart
+from torchlin.report.content import Panel, Series
 from torchlin.studies.answers import who_won
 from torchlin.tune.rows import SettingRow
 
@@ -73,9 +75,10 @@ def test_a_stored_folder_is_shown_with_the_constants_that_it_had():
 
 def test_a_sweep_opens_with_its_named_risks_alone(cli):
     outcome = cli("-m algo=gd,sgd,ridge problem=power_law problem.r=0.5,2 n=24 trials=2")
-    (_, with_bounds), (tag, first), *_ = charts(outcome.folder).items()
+    (_, by_share), (_, with_bounds), (tag, first), *_ = charts(outcome.folder).items()
     names = [f"algo={algo} r={r}" for algo in ("gd", "sgd", "ridge") for r in (0.5, 2)]
-    assert tag == "excess_risk/alone" and list(first) == [f"{job}/tb/{name}" for job, name in enumerate(names)]
+    runs = [f"{job}/tb/{name}" for job, name in enumerate(names)]
+    assert tag == "excess_risk/alone" and list(first) == list(by_share) == [*runs, "tb/lowest point"]
     ridge = torchlin.load(outcome.folder / "4")
     assert ridge.curves["excess_risk"].nunique() > 3
     for level in first["4/tb/algo=ridge r=0.5"], with_bounds["4/tb/solution"]:
@@ -84,6 +87,35 @@ def test_a_sweep_opens_with_its_named_risks_alone(cli):
     assert "solution" in labels[0] and "no estimates" in labels[1]
     least = outcome.result.results.sort_values("risk").iloc[0]
     assert f"The least last risk is {least['risk']:.4g}" in outcome.out
+
+
+def test_no_curve_of_a_sweep_is_cut_off_or_hidden(cli, monkeypatch):
+    figures = []
+    monkeypatch.setattr(style, "render", lambda figure: figures.append(figure) or bytes(24))
+    folder = cli("-m algo=gd,sgd,multi_epoch_sgd problem=power_law n=160 trials=2 method=exact").folder
+    found, curves = charts(folder), [torchlin.load(folder / job).curves["excess_risk"] for job in "012"]
+    by_share = found["compare/risk_by_permille_of_run"]
+    for runs in by_share, found["excess_risk/alone"]:
+        for points, curve in zip(list(runs.values())[:3], curves, strict=True):
+            assert (min(points.values()), points[max(points)]) == approx((curve.min(), curve.iloc[-1]))
+        values = [value for points in runs.values() for value in points.values()]
+        lowest_shown = np.quantile(values, 0.05, method="higher")  # As TensorBoard scales a chart.
+        assert lowest_shown == approx(min(map(min, curves)))
+    assert by_share["1/tb/algo=sgd"][500] == approx(curves[1][80])
+    assert by_share["2/tb/algo=multi_epoch_sgd"][500] == approx(curves[2][400])
+
+    gd, several, one = (line for line in figures[-1].axes[0].lines if len(line.get_xdata()) > 1)
+    assert one.get_ydata() == approx(several.get_ydata()[:161])
+    assert [line.is_dashed() for line in (gd, several, one)] == [False, False, True]
+
+
+def test_the_titles_of_many_panels_keep_apart():
+    title = "multi-epoch SGD with a long label: a star marks the oracle's setting"
+    figure = chart([Panel("lr", "share", [Series("n=8", [1, 2], [0, 1])], title, (False, False))] * 5)
+    figure.draw_without_rendering()
+    boxes = [axes.title.get_window_extent() for axes in figure.axes]
+    assert len(boxes) == 5 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """TensorBoard event files. Curves overlay in one chart because sibling runs share a tag."""
 
-import json
 import math
 import re
 import shutil
@@ -12,7 +11,7 @@ from urllib.parse import quote
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
+from tensorboard.plugins.hparams import summary_v2
 from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -28,9 +27,13 @@ class Board:
     """A writer of the event files under a folder's tb/.
 
     It writes at once and in the calling thread, so that a full disk stops the run. SummaryWriter would hide that.
+
+    TensorBoard deals out its seven colours to the runs in the order of their first events' times. The runs that are
+    named in `leading` get times before all others. So the runs of one name in many folders get consecutive colours.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, leading: Sequence[str] = ()) -> None:
+        self._starts = {run: float(place) for place, run in enumerate(leading, 1)}
         self.path, self._name = folder / "tb", f"events.out.tfevents.{time.time():.6f}.torchlin"
         self._last: dict[tuple[str, str], int] = {}  # The last step that was logged, by run and tag.
         if self.path.exists():
@@ -38,10 +41,12 @@ class Board:
 
     def _write(self, run: str, events: Iterable[Event]) -> None:
         # The name may be a user's. A dot stays only before a digit, where it can't be part of a path such as `..`.
-        run = re.sub(r"\.(?!\d)", "%2E", quote(run, safe=" ="))[:_LONGEST_NAME]
-        (self.path / run).mkdir(parents=True, exist_ok=True)
-        with (self.path / run / self._name).open("ab") as file:
-            first = [] if file.tell() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        name = re.sub(r"\.(?!\d)", "%2E", quote(run, safe=" ="))[:_LONGEST_NAME]
+        name = name.replace("%2F", "∕").replace("%2A", "∗")  # These look-alikes keep 0.5/trace and n**2 readable.
+        (self.path / name).mkdir(parents=True, exist_ok=True)
+        with (self.path / name / self._name).open("ab") as file:
+            start = self._starts.get(run, time.time())
+            first = [] if file.tell() else [Event(wall_time=start, file_version="brain.Event:2")]
             writer = RecordWriter(file)
             for event in *first, *events:
                 writer.write(event.SerializeToString())
@@ -89,41 +94,9 @@ class Board:
     def text(self, run: str, tag: str, words: str) -> None:
         self._summary(run, text_pb(f"{tag}/text_summary", words))
 
-    def settings(
-        self,
-        run: str,
-        config: Mapping[str, Any],
-        numbers: Mapping[str, float],
-        outcome: Mapping[str, str],
-        metrics: Sequence[str],
-    ) -> None:
-        """Log a run's settings for the HParams tab.
+    def settings(self, run: str, values: Mapping[str, str | float]) -> None:
+        """Log a row of the HParams tab, which is named for the run and has the run's scalars as its metrics.
 
-        Every run must log the same keys, or the tab would leave it out, and a NaN would empty the parallel coordinates.
-        So a number that a run lacks is given as 0. The tab shows five settings, and the metrics only beyond them. So
-        the `outcome` is logged as settings too, and those that say most are marked as differing, which puts them first.
+        No columns are declared, so TensorBoard makes one for every key of any run, and shows first those that vary.
         """
-        values: dict[str, Any] = {
-            group: str(config[group].get("_target_")).rpartition(".")[2] for group in ("algo", "problem")
-        }
-        values |= {"n": float(config["n"]), **outcome}
-        shown_first = set(values)
-        values |= {f"algo.{name}": 0.0 if math.isnan(number) else number for name, number in numbers.items()}
-        values |= {key: float(config[key]) for key in ("trials", "seed")}
-        values |= {"method": config["method"], "data.design": config["data"]["design"]}
-        for group in ("algo", "problem"):
-            values[f"{group} settings"] = json.dumps({k: v for k, v in config[group].items() if k != "_target_"})
-        types = {
-            key: "DATA_TYPE_STRING" if isinstance(value, str) else "DATA_TYPE_FLOAT64" for key, value in values.items()
-        }
-        experiment = api_pb2.Experiment(
-            hparam_infos=[
-                api_pb2.HParamInfo(name=key, type=kind, differs=key in shown_first) for key, kind in types.items()
-            ],
-            metric_infos=[summary_v2.Metric(tag).as_proto() for tag in metrics],
-        )
-        content = metadata.create_summary_metadata(plugin_data_pb2.HParamsPluginData(experiment=experiment))
-        columns = Summary(
-            value=[Summary.Value(tag=metadata.EXPERIMENT_TAG, metadata=content, tensor=metadata.NULL_TENSOR)]
-        )
-        self._summary(run, columns, summary_v2.hparams_pb(values, trial_id=str(self.path.parent)))
+        self._summary(run, summary_v2.hparams_pb(values, trial_id=""))

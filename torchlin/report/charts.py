@@ -1,5 +1,7 @@
 """Drawing the figures that studies describe."""
 
+import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,15 +9,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torchlin.messages.wording import typeset
 from torchlin.report.content import Panel, Series
 from torchlin.report.legends import once, readable
-from torchlin.report.style import COLOURS, MARKERS, add_legend, new_figure, positive, text
+from torchlin.report.style import COLOURS, HEIGHT, MARKERS, WIDTH, add_legend, new_figure, positive, text
 
 _LINES: dict[str, Any] = {"dashes": (0, (9, 3)), "dash dot dot": (0, (5, 2, 1, 2, 1, 2)), "sparse dots": (0, (1, 4))}
+_LINES["beads"] = (0, (1, 2))  # It is thick, and leaves gaps for a line below it.
+_LINE_WIDTHS = {"-": 1.6, "beads": 2.6}  # Any other line is thinner.
 _SAME_HEIGHT = 0.012  # Two curves hide each other within this share of the panel's height, about a marker's radius.
 _GROWTH, _MOST_COVERED = 4, 3  # A marker grows by so many points for each curve below it, up to so many curves.
 _MARGIN, _X_MARGIN = 0.08, 1.3  # Around a region that is shown: a share of its height, and a factor in x.
 _NARROW_WIDTH, _NARROW_HEIGHT = 4.2, 3.2  # Of a panel for a narrow screen, in inches.
+_FULL_WIDTH, _MOST_COLUMNS = 10, 3  # Of a figure with several panels: its inches, and the panels in a row.
+_ROW_HEIGHT = 3.2  # Of a panel in a figure with several rows, in inches.
+_AXIS_INCHES, _TITLE_LETTERS_PER_INCH = 0.8, 12  # A title has the panel's width, less the y axis and its labels.
 _STAR = 13  # A star's size, in points.
 _LONGEST_BAR = 0.99  # An error bar is cut to this share of its value, as a logarithmic axis can't show 0.
 
@@ -43,7 +51,7 @@ def _plot(axes: Axes, series: Series, log: Sequence[bool], covered: int = 0) -> 
         y,
         color=colour,
         linestyle=_LINES.get(series.line, series.line),
-        linewidth=1.6 if series.line == "-" else 1.1,
+        linewidth=_LINE_WIDTHS.get(series.line, 1.1),
         marker=_marker(series),
         markersize=_STAR if is_star else series.size,
         markeredgecolor="black" if is_star else colour,
@@ -65,7 +73,8 @@ def _plot(axes: Axes, series: Series, log: Sequence[bool], covered: int = 0) -> 
 def _log_axes(panel: Panel) -> list[bool]:
     """Whether x and y get a logarithmic axis. Each does if the panel asks for it and has a positive value to show."""
     has_x = any(np.isfinite(positive(series.x)).any() for series in panel.series)
-    has_y = any(np.isfinite(positive(series.y)).any() for series in panel.series)
+    heights = [*(series.y for series in panel.series), [level for _, level, _ in panel.levels]]
+    has_y = any(np.isfinite(positive(each)).any() for each in heights)
     wants_x, wants_y = panel.log
     return [wants_x and has_x, wants_y and has_y]
 
@@ -110,8 +119,8 @@ def _zoom(axes: Axes, panel: Panel, top: float) -> None:
         axes.set(xlim=(min(xs) / _X_MARGIN, max(xs) * _X_MARGIN), ylim=(min(ys) / margin, top))
 
 
-def _draw(axes: Axes, panel: Panel) -> Iterator[tuple[str | None, Any]]:
-    """Draw a panel, and yield each line with its label for the legend.
+def _draw(axes: Axes, panel: Panel, width: float) -> Iterator[tuple[str | None, Any]]:
+    """Draw a panel of this width in inches, and yield each line with its label for the legend.
 
     A series with a label and no markers is a reference line. Reference lines that coincide are drawn once.
     """
@@ -139,15 +148,19 @@ def _draw(axes: Axes, panel: Panel) -> Iterator[tuple[str | None, Any]]:
         _zoom(axes, panel, panel.top)
     if panel.ticks:
         axes.set_xticks(range(len(panel.ticks)), map(text, panel.ticks), rotation=20, ha="right")
-    axes.set_title(text(panel.title), fontsize=10, wrap=True)
+    letters = int((width - _AXIS_INCHES) * _TITLE_LETTERS_PER_INCH)
+    axes.set_title(text(textwrap.fill(typeset(panel.title), letters)), fontsize=10)
 
 
 def chart(panels: Sequence[Panel], is_narrow: bool = False) -> Figure:
-    """Draw the panels side by side, or for a narrow screen one above another, with one legend under them."""
+    """Draw the panels in rows, or for a narrow screen one above another, with one legend under them."""
+    rows = math.ceil(len(panels) / _MOST_COLUMNS)
+    columns = 1 if is_narrow else math.ceil(len(panels) / rows)
     if is_narrow:
-        figure, axes = new_figure(len(panels), _NARROW_WIDTH, _NARROW_HEIGHT, is_stacked=True)
+        width, height = _NARROW_WIDTH, _NARROW_HEIGHT
     else:
-        figure, axes = new_figure(len(panels), width=6.4 if len(panels) == 1 else 10 / len(panels))
-    drawn = [entry for each, panel in zip(axes, panels, strict=True) for entry in _draw(each, panel)]
+        width, height = min(WIDTH, _FULL_WIDTH / columns), HEIGHT if rows == 1 else _ROW_HEIGHT
+    figure, axes = new_figure(len(panels), width, height, columns)
+    drawn = [entry for each, panel in zip(axes, panels, strict=True) for entry in _draw(each, panel, width)]
     add_legend(figure, {label: handle for label, handle in drawn if label})
     return figure

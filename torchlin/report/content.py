@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from torchlin.messages.wording import aligned
 
+SEE_WARNINGS = "see the warnings"  # In an answer or a finding, the report makes these words a link.
+
 
 @dataclass(frozen=True)
 class Series:
@@ -61,6 +63,7 @@ class Section:
     figures: Mapping[str, Sequence[Panel]] = field(default_factory=dict)  # By file name.
     table: Sequence[Sequence[str]] = ()  # The header first.
     command: str = ""
+    latex: str = ""  # Displayed formulas, which are typeset and offered to copy. The notes then may have powers too.
 
 
 class Printed(NamedTuple):

@@ -15,7 +15,7 @@ _LARGEST = 1e150  # Matplotlib can't lay out an axis for values near the end of 
 
 
 def metrics_figure(result: Result, names: Sequence[str]) -> Figure:
-    figure, panels = new_figure(len(names), width=7.2, height=2.8, is_stacked=True)
+    figure, panels = new_figure(len(names), width=7.2, height=2.8)
     curves = result.curves[result.curves["step"] > 0] if len(result.curves) > 1 else result.curves
     step, label = curves["step"].to_numpy(dtype=float), "mean ± standard error"
     for axes, name in zip(panels, names, strict=True):

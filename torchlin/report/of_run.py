@@ -1,5 +1,6 @@
 """What the figure and the tables of a run need to know of it, also if an earlier release has written it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,16 @@ def algorithm_name(config: Mapping[str, Any]) -> str:
 def is_solver(result: Result) -> bool:
     """Whether the curve is of iterates of which only the last is an estimate. Any other loop counts its epochs."""
     return result.summary["method"] == "train" and "epochs" not in result.curves
+
+
+def is_single_estimate(result: Result) -> bool:
+    """Whether the run has one estimate, as ridge has, and no path of them."""
+    return is_solver(result) or bool(result.curves["step"].iloc[0] > 0)
+
+
+def single_risk(result: Result) -> float:
+    """The risk of a run's single estimate. It is NaN if a solver didn't get to its solution."""
+    return float(result.curves["excess_risk"].iloc[-1]) if result.summary["status"] == "finished" else math.nan
 
 
 def given_constants(config: Mapping[str, Any]) -> str:

@@ -1,19 +1,37 @@
-"""report.html: one file that needs no network."""
+"""report.html, which holds its own figures and needs no network, and the manual.html beside it."""
 
 import base64
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from jinja2 import Environment
+from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup, escape
 
+from torchlin import __version__
 from torchlin.messages.wording import typeset, typeset_table
-from torchlin.report.content import Section
+from torchlin.report.content import SEE_WARNINGS, Report
+from torchlin.report.manual import STUDIES, manual_pages
+from torchlin.report.mathml import mathml
 
 _E_NOTATION = re.compile(r"(\d)e\+?(-?)0?(\d+)")  # In 1.5e-07, the groups are the digit 5, the minus and the 7.
 _PLAIN_POWER = re.compile(r"\^(?:(-?\d+(?:\.\d+)?)|\((-?\d+/\d+)\))")  # As in n^-0.5 or n^(-1/2).
 _INNERMOST_SCRIPT = re.compile(r"([_^])\{([^{}]*)\}")  # An index _{…} or a power ^{…} with no braces inside.
+_CONTENTS = {
+    "results.csv": "a row for each measurement",
+    "table.tex": "the tables in LaTeX",
+    "summary.json": "the main results and all settings",
+    "family.tex": "the counterexample's formula in LaTeX",
+}
+
+
+class Picture(NamedTuple):
+    """A figure as PNG files, for a wide screen and for a narrow one."""
+
+    wide: bytes
+    narrow: bytes
 
 
 def _script_tag(match: re.Match[str]) -> str:
@@ -29,21 +47,22 @@ def _formula(text: str) -> Markup:
     return Markup(html)
 
 
-def page(
-    title: str,
-    introduction: str,
-    sections: Sequence[Section],
-    pngs: Mapping[str, bytes],
-    answer: str = "",
-    narrow: Mapping[str, bytes] | None = None,
-) -> str:
-    """`narrow` has other pictures of the figures, for a narrow screen."""
-    environment = Environment(autoescape=True, trim_blocks=True)
-    environment.filters |= {"formula": _formula, "typeset": typeset, "typeset_table": typeset_table}
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    images, stacked = (
-        {name: base64.b64encode(png).decode() for name, png in each.items()} for each in (pngs, narrow or {})
-    )
-    return template.render(
-        title=title, answer=answer, introduction=introduction, sections=sections, images=images, narrow=stacked
-    )
+@cache
+def _templates() -> Environment:
+    environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+    environment.filters |= {"formula": _formula, "typeset": typeset, "typeset_table": typeset_table, "mathml": mathml}
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    link = Markup('<a href="#warnings">{}</a>').format(SEE_WARNINGS)
+    environment.globals |= {"SEE_WARNINGS": SEE_WARNINGS, "link_to_warnings": link, "CONTENTS": _CONTENTS}
+    return environment
+
+
+def page(report: Report, pictures: Mapping[str, Picture], files: Sequence[str], study: str, command: str) -> str:
+    """`files` are those to link to, `study` is the name of the study's class, and `command` made the report."""
+    shown = vars(report) | {"answer": report.printed.answer, "pictures": pictures, "files": files, "command": command}
+    return _templates().get_template("page.html").render(shown, topic=STUDIES.get(study, "studies"))
+
+
+def manual() -> str:
+    title = f"The manual of torchlin {__version__}"
+    return _templates().get_template("manual.html").render(title=title, pages=manual_pages())

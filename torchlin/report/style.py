@@ -20,6 +20,7 @@ from torchlin.messages.wording import RAISED, lowered, typeset
 # Okabe and Ito's palette, which the colour-blind can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "osD^vPpX"
+WIDTH, HEIGHT = 6.4, 4.2  # Of a figure with one panel, in inches.
 DPI = 150  # Pixels per inch of a saved figure.
 _LOG_AXIS_LOW, _LOG_AXIS_HIGH = 1e-290, 1e150  # A logarithmic axis leaves out the values beyond these.
 
@@ -43,11 +44,13 @@ class _Figure(Figure):
 
 
 def new_figure(
-    panels: int = 1, width: float = 6.4, height: float = 4.2, is_stacked: bool = False
+    panels: int = 1, width: float = WIDTH, height: float = HEIGHT, columns: int = 1
 ) -> tuple[Figure, list[Axes]]:
-    rows, columns = (panels, 1) if is_stacked else (1, panels)
+    """A figure whose panels fill rows of so many columns. The sizes are those of one panel, in inches."""
+    rows = math.ceil(panels / columns)
     figure = _Figure(figsize=(width * columns, height * rows), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    grid = figure.add_gridspec(rows, columns)
+    axes = [figure.add_subplot(grid[divmod(place, columns)]) for place in range(panels)]
     for panel in axes:
         panel.grid(color="0.92")
         panel.set_axisbelow(True)

@@ -10,13 +10,13 @@ from torchlin.report.content import Printed
 _GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon
 phi chi psi omega"""
 # The name of the command that sets each symbol in math mode. LaTeX has none for omicron.
-_SYMBOLS = {"±": "pm", "×": "times", "·": "cdot", "≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq"}
-_SYMBOLS |= {"∞": "infty", "∝": "propto", "→": "to", "√": "surd", "†": "dagger"}
-_SYMBOLS |= {chr(ord("α") + at): name for at, name in enumerate(_GREEK.split()) if name != "o"}
-_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΥΦΨΩ"} | {"\\": "backslash"}
+SYMBOLS = {"±": "pm", "×": "times", "·": "cdot", "≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq"}
+SYMBOLS |= {"∞": "infty", "∝": "propto", "→": "to", "√": "surd", "†": "dagger"}
+SYMBOLS |= {chr(ord("α") + at): name for at, name in enumerate(_GREEK.split()) if name != "o"}
+SYMBOLS |= {letter: SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΥΦΨΩ"} | {"\\": "backslash"}
 
 # The LaTeX for each character that can't be written as itself.
-_LETTERS = {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()} | {letter: f"\\{letter}" for letter in "#$%&_"}
+_LETTERS = {letter: f"$\\{name}$" for letter, name in SYMBOLS.items()} | {letter: f"\\{letter}" for letter in "#$%&_"}
 _LETTERS |= {letter: f"${letter}$" for letter in "<>|"} | {"{": r"$\{$", "}": r"$\}$", "−": "$-$"}
 _LETTERS |= {"~": r"\~{}", "^": r"\^{}", '"': "''", "`": "{`}", "’": "'", "–": "--", "—": "---", "…": r"\dots{}"}
 _LETTERS |= {
@@ -30,7 +30,7 @@ _LETTERS |= {
 _LETTERS |= {"[": "{[}", "*": "{*}"}  # After a row's end they would be its options.
 _LETTERS |= {"\u200c": "{}"}  # It keeps two hyphens from becoming a dash.
 
-_ACCENTS = {
+ACCENTS = {
     "\N{COMBINING GRAVE ACCENT}": "`",
     "\N{COMBINING ACUTE ACCENT}": "'",
     "\N{COMBINING CIRCUMFLEX ACCENT}": "^",
@@ -60,8 +60,8 @@ def _letter(letter: str) -> str:
     script = {"<super>": "^", "<sub>": "_"}.get(unicodedata.decomposition(letter).partition(" ")[0])
     if script and not marks and (base.isascii() or base == "−"):
         return f"${{}}{script}{{{base.replace('−', '-')}}}$"
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
+        return f"\\{ACCENTS[marks[0]]}{{{base}}}"
     return f"{{[}}U+{ord(letter):04X}]"
 
 

@@ -46,7 +46,11 @@ def _study_results(folder: Path, summary: Mapping[str, Any]) -> dict[str, Any]:
     return results
 
 
-def _settings(folder: Path, summary: Mapping[str, Any]) -> dict[str, Any]:
+def _as_cells(nested: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: str(value) if isinstance(value, list) else value for key, value in flat(nested)}
+
+
+def settings_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings under dotted keys, and the names of its algorithm, problem and study."""
     config = dict(summary["config"])
     choices = dict(config.pop("command", {}).get("choices") or {})
@@ -54,14 +58,10 @@ def _settings(folder: Path, summary: Mapping[str, Any]) -> dict[str, Any]:
     if summary["kind"] == "study":
         config.pop("algo")  # A study's algo is an unused default.
         choices.pop("algo", None)
-        config |= _study_results(folder, summary)
     if not choices:  # A run from Python chose no names, and goes by those of its classes.
         choices = {group: name_of(group, config[group]) for group in ("algo", "problem") if group in config}
 
-    settings = {}
-    for key, value in flat(config):
-        if value is not None and key not in ("out", "resume"):
-            settings[key] = str(value) if isinstance(value, list) else value
+    settings = _as_cells({key: value for key, value in config.items() if key not in ("out", "resume")})
     return settings | {group: name for group, name in choices.items() if name}
 
 
@@ -89,7 +89,9 @@ def _row(folder: Path) -> dict[str, Any] | None:
         "warnings": len(summary.get("warnings", ())),
         "overrides": " ".join(command.get("overrides", ())),
     }
-    return outcome | _settings(folder, summary)
+    found = _as_cells(_study_results(folder, summary)) if summary["kind"] == "study" else {}
+    cells = {key: value for key, value in (settings_of(summary) | found).items() if value is not None}
+    return outcome | cells | {key: np.inf for key, value in cells.items() if value == "inf"}  # JSON has it as text.
 
 
 def _in_numeric_order(folder: Path) -> list[str]:

@@ -17,7 +17,6 @@ import filelock
 from torchlin import __version__
 from torchlin.settings.checks import SettingError
 from torchlin.settings.plain_data import describe, strict
-from torchlin.storage.csv_tables import as_csv
 
 FORMAT = 1
 COMPLETE = ("finished", "diverged")
@@ -112,7 +111,7 @@ class Folder:
         self.summary |= {key: value for key, value in summary.items() if key not in ("config", "seconds", "files")}
 
     def _refuse_if_used(self) -> None:
-        for name in (*OUR_FILES, "table.tex") if self.summary["kind"] == "study" else OUR_FILES:
+        for name in (*OUR_FILES, "table.tex", "manual.html") if self.summary["kind"] == "study" else OUR_FILES:
             if (self.path / name).exists():
                 raise SettingError(
                     f"out={self.path} already holds {name}. Choose another folder, or continue with resume=true."
@@ -136,7 +135,10 @@ class Folder:
             self.summary["files"][name] = size
 
     def write_table(self, name: str, table: Any) -> None:
+        from torchlin.storage.csv_tables import as_csv, text_columns  # It imports pandas.
+
         self.write(name, as_csv(table))
+        self.summary.setdefault("text_columns", {})[name] = text_columns(table)
 
     def save_summary(self, status: str = "running") -> None:
         self.summary |= {"status": status, "seconds": round(time.monotonic() - self._started, 3)}

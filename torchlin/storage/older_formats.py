@@ -15,6 +15,7 @@ Saved = Mapping[str, Any]
 
 _FIRST_VERSION = "0.1.0"
 _ITS_CONSTANTS = {"c1": 1, "c2": 1, "c3": 1}
+TEXT_COLUMNS = ("reason", "algo")  # Of a table whose summary lists none. Its header has no escaped names either.
 
 
 def version_of(summary: Saved) -> str:

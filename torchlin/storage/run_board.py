@@ -1,5 +1,7 @@
 """What TensorBoard shows of a run: its curves as they grow, and its pictures and settings at the end."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,9 @@ from torchlin.evaluate.job import Job
 from torchlin.messages.wording import number
 from torchlin.problems.spectrum import Array
 from torchlin.report.board import Board
-from torchlin.report.of_run import algorithm_name, last_risk_text
+from torchlin.report.of_run import algorithm_name, is_single_estimate, last_risk_text, single_risk
 from torchlin.results import Result
+from torchlin.storage.find_runs import settings_of
 
 _TAGS = {
     "risk": "excess_risk",
@@ -22,13 +25,18 @@ _TAGS = {
     "loss": "train/loss",
     "lr": "train/lr",
 }
-_RISKS_ALONE = "excess_risk/alone"  # TensorBoard opens with the group `excess_risk`, so this chart is its second.
+RISKS_ALONE = "excess_risk/alone"  # TensorBoard opens with the group `excess_risk`, so this chart is its second.
+BY_SHARE, PERMILLE = "compare/risk_by_permille_of_run", 1000  # In a sweep, this group comes before `excess_risk`.
 _LEVEL_LENGTH = 8  # A single estimate is drawn over so many times n steps, which is as long as GD runs by default.
 
 
-def _run_name(config: Mapping[str, Any]) -> str:
+def _swept(config: Mapping[str, Any]) -> Sequence[str]:
+    return (config.get("command") or {}).get("swept", ())
+
+
+def run_name(config: Mapping[str, Any]) -> str:
     """The algorithm, and the keys that a sweep varies. It sorts before the bounds' runs, and so leads the legend."""
-    swept = (word.lstrip("+") for word in (config.get("command") or {}).get("swept", ()))
+    swept = (word.lstrip("+") for word in _swept(config))
     keys = [word.removeprefix("algo.").removeprefix("problem.") for word in swept if not word.startswith("algo=")]
     return " ".join([f"algo={algorithm_name(config)}", *keys])
 
@@ -43,13 +51,56 @@ def _numbers(curve: Curve) -> dict[str, float]:
     return numbers
 
 
+def _level_steps(n: int, all_until: int) -> Sequence[int]:
+    """A level has as many points as a curve, or else TensorBoard would take it for an outlier, and not show it."""
+    return logged_steps(_LEVEL_LENGTH * n, all_until)
+
+
+def shown_curve(result: Result) -> tuple[Sequence[int], list[float]]:
+    """The steps and risks of a run in the chart `excess_risk/alone`."""
+    config, risks = result.summary["config"], result.curves["excess_risk"].tolist()
+    if is_single_estimate(result):
+        steps = _level_steps(config["n"], config["log"]["all_until"])
+        return steps, [single_risk(result)] * len(steps)
+    return list(map(int, result.curves["step"])), risks
+
+
+def _by_share(steps: Sequence[int], risks: Sequence[float], last: int) -> dict[int, float]:
+    """A curve by the thousandths of its `last` step. Each has its last risk, but the curve's lowest point is kept."""
+    points = [
+        (step * PERMILLE // max(last, 1), risk) for step, risk in zip(steps, risks, strict=True) if math.isfinite(risk)
+    ]
+    lowest = sorted(points, key=lambda point: point[1])[:1]
+    return dict(points + lowest)
+
+
+def _cell(setting: Any) -> str | float:
+    if setting is None or isinstance(setting, bool):
+        return json.dumps(setting)  # As the command line has it.
+    return setting if isinstance(setting, str) else float(setting)
+
+
+def _hyperparameters(summary: Mapping[str, Any], numbers: Mapping[str, float]) -> dict[str, str | float]:
+    """A run's row in HParams. The tab shows five columns: those that vary, by name, and the arrow sorts last.
+
+    Its metrics lie beyond those five, so the risks are given here too. A NaN would empty the parallel coordinates.
+    """
+    row = {key: _cell(value) for key, value in settings_of(summary).items()}
+    best = number(summary["risk"]["best"], summary["risk"].get("best_se"))
+    risks = {"→ risk": last_risk_text(summary), "→ risk, best": best}
+    row |= {
+        key: text.replace("±", "+/-").replace("–", "none") for key, text in risks.items()
+    }  # Its filters need ASCII.
+    return row | {f"→ value of algo.{name}": value if math.isfinite(value) else 0.0 for name, value in numbers.items()}
+
+
 class RunBoard(Board):
     """The chart `excess_risk` has the risk with its bounds, and the one beside it has each run's risk by its name."""
 
     def __init__(self, folder: Path, job: Job, steps: Sequence[int], config: Mapping[str, Any]) -> None:
-        super().__init__(folder)
+        self.name, self.is_geometric = run_name(config), steps[-1] > len(steps)
+        super().__init__(folder, leading=[self.name, "risk"])
         self.job, self.steps, self.logged = job, steps, 0
-        self.name, self.is_geometric = _run_name(config), steps[-1] > len(steps)
         self.bounds: dict[str, Array] | None = None
 
     def _bound(self, curve: Curve, name: str) -> Array:
@@ -60,12 +111,10 @@ class RunBoard(Board):
     def _alone(self, steps: Sequence[int], last: int, risks: Array) -> None:
         """Log these steps of a curve that will go on to the step `last`."""
         is_geometric = last > self.job.spec.all_until or self.is_geometric
-        self.scalars(self.name, steps, {_RISKS_ALONE: risks.tolist()}, is_geometric, self.has_room_for(last))
+        self.scalars(self.name, steps, {RISKS_ALONE: risks.tolist()}, is_geometric, self.has_room_for(last))
 
     def _as_levels(self, risk: float, bounds: Mapping[str, float]) -> None:
-        """A level has as many points as a curve, or else TensorBoard would take it for an outlier, and not show it."""
-        spec = self.job.spec
-        steps = logged_steps(_LEVEL_LENGTH * spec.n, spec.all_until)
+        steps = _level_steps(self.job.spec.n, self.job.spec.all_until)
         self._alone(steps, steps[-1], np.full(len(steps), risk))
         levels = {"solution": risk, **bounds} if self.job.is_solver else bounds
         for name, value in levels.items():
@@ -105,8 +154,10 @@ class RunBoard(Board):
             rows = sorted({0, len(applies) - 1, *changes, *(changes + 1)})
             steps = [curve.steps[row] for row in rows]
             self.scalars(name, steps, {"preconditions_hold": applies[rows]}, self.is_geometric)
-        risk = result.summary["risk"]
-        outcome = {"risk": last_risk_text(result.summary), "risk, best": number(risk["best"], risk.get("best_se"))}
-        risks = {f"result/{key}_risk": risk[key] for key in ("final", "best")}
-        self.settings("risk", result.summary["config"], _numbers(curve), outcome, list(risks))
-        self.scalars("risk", [0], {tag: [value] for tag, value in risks.items() if value is not None})
+        if _swept(result.summary["config"]):
+            shown, risks = shown_curve(result)
+            points = _by_share(shown, risks, shown[-1] if is_single_estimate(result) else self.steps[-1])
+            self.scalars(self.name, list(points), {BY_SHARE: list(points.values())})
+        self.settings("result", _hyperparameters(result.summary, _numbers(curve)))
+        outcome = {f"result/{key}_risk": result.summary["risk"][key] for key in ("final", "best")}
+        self.scalars("result", [0], {tag: [value] for tag, value in outcome.items() if value is not None})

@@ -105,5 +105,5 @@ class RunFolder(Folder):
         result = self._write_results(curve)
         self.save_summary(result.summary["status"])
         (self.path / RUN_CHECKPOINT).unlink(missing_ok=True)
-        result.summary.update(seconds=self.summary["seconds"], files=self.summary["files"])
+        result.summary.update({key: self.summary[key] for key in ("seconds", "files", "text_columns")})
         return result

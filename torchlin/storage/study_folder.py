@@ -6,15 +6,15 @@ import json
 import shlex
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchlin.report import style
 from torchlin.report.board import Board
 from torchlin.report.charts import chart
-from torchlin.report.content import Report, Section
-from torchlin.report.page import page
+from torchlin.report.content import Panel, Report, Section
+from torchlin.report.page import Picture, manual, page
 from torchlin.report.tex import table_tex
 from torchlin.results import Row
 from torchlin.settings.checks import SettingError
@@ -91,30 +91,33 @@ class StudyFolder(Folder):
         if not (table := self.experiment.table(rows)).empty:
             self.write_table("results.csv", table)
 
+    def _write_figure(self, name: str, panels: Sequence[Panel]) -> Picture:
+        figure = chart(panels)
+        png = style.render(figure)
+        figure.set_layout_engine("none")  # It is laid out already.
+        self.write(f"figures/{name}.png", png)
+        self.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
+        self.board.image("report", name, png)
+        return Picture(png, style.render(chart(panels, is_narrow=True)))
+
+    def _write_pages(self, report: Report, pictures: Mapping[str, Picture]) -> None:
+        given = self.summary["config"].get("command")  # A study from Python has none.
+        command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
+        if again := repeat_command(report, self.summary["config"], self.path):
+            report = replace(report, sections=[*report.sections, Section("repeat", "To repeat it", command=again)])
+        written = [name for name in ("results.csv", "table.tex", *report.files) if name in self.summary["files"]]
+        study = type(self.experiment).__name__
+        self.write("report.html", page(report, pictures, [*written, "summary.json"], study, command))
+        self.write("manual.html", manual())
+
     def finish(self, report: Report, shown: str) -> None:
-        pngs, narrow = {}, {}
-        for section in report.sections:
-            for name, panels in section.figures.items():
-                figure = chart(panels)
-                pngs[name] = style.render(figure)
-                figure.set_layout_engine("none")  # It is laid out already.
-                self.write(f"figures/{name}.png", pngs[name])
-                self.write(f"figures/{name}.pdf", style.render(figure, "pdf"))
-                narrow[name] = style.render(chart(panels, is_narrow=True))
-                self.board.image("report", name, pngs[name])
+        figures = {name: panels for section in report.sections for name, panels in section.figures.items()}
+        pictures = {name: self._write_figure(name, panels) for name, panels in figures.items()}
         for name, text in report.files.items():
             self.write(name, text)
         self.write(SHOWN, shown)
         self.write("table.tex", table_tex(report.printed, report.warnings))
-        given = self.summary["config"].get("command")  # A study from Python has none.
-        command = shlex.join(["python", "-m", "torchlin", *given["overrides"]]) if given else ""
-        closing = Section("command", "This report", notes=report.warnings, command=command)
-        again = repeat_command(report, self.summary["config"], self.path)
-        repeat = [Section("repeat", "To repeat it", command=again)] if again else []
-        sections = [*report.sections, *repeat, closing]
-        self.write(
-            "report.html", page(report.title, report.introduction, sections, pngs, report.printed.answer, narrow)
-        )
+        self._write_pages(report, pictures)
         self.board.text("report", "result", "    " + report.printed.text.replace("\n", "\n    "))
         self.save_summary("finished")
         (self.path / STUDY_CHECKPOINT).unlink(missing_ok=True)

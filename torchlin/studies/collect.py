@@ -11,7 +11,7 @@ import pandas as pd
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.wording import number
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
-from torchlin.report.of_run import is_solver
+from torchlin.report.curves_panel import MAX_CURVES, curves_panel
 from torchlin.results import Result, Row, by_algorithm
 from torchlin.settings.checks import SettingError
 from torchlin.storage.find_runs import FIELDS, find_runs, least_risk_text, notes, risk_text, tuned_text
@@ -20,10 +20,6 @@ from torchlin.storage.load import load
 from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
 
 Line = dict[Any, Any]  # A run's FIELDS, and whatever keys its config has.
-_LINE_STYLES = ("-", "--", ":")
-_PALETTE_SIZE = 8  # The number of colours that a figure has.
-MAX_CURVES = len(_LINE_STYLES) * _PALETTE_SIZE  # More curves than this could not be told apart.
-_FEW_POINTS = 3  # A curve with fewer points than this gets markers.
 
 
 def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
@@ -83,32 +79,24 @@ def _final_risks(runs: pd.DataFrame, keys: list[str]) -> Panel:
     return _risks_against(max(candidates, key=lambda key: runs[key].nunique()), runs, keys)
 
 
-def _curves(runs: pd.DataFrame, keys: list[str]) -> Panel:
+def _curves(runs: pd.DataFrame, keys: list[str]) -> list[Panel]:
     """Plot each run's risk against the step. A study has no such curve, and is left out."""
-    series = []
-    for colour, run in enumerate(runs.head(MAX_CURVES).to_dict("records")):
-        result = load(run["folder"])
-        if not isinstance(result, Result) or len(result.curves) == 0:
-            continue
-        label = _label(run, keys) or Path(run["folder"]).name
-        step, risk = result.curves["step"], result.curves["excess_risk"]
-        if is_solver(result):  # Its iterates are no estimates.
-            step, risk = step.tail(1), risk.tail(1)
-        line = _LINE_STYLES[colour // _PALETTE_SIZE]
-        series.append(Series(label, step, risk, colour, line, marker=len(step) < _FEW_POINTS))
+    labelled = [
+        (_label(run, keys) or Path(run["folder"]).name, result)
+        for run in runs.head(MAX_CURVES).to_dict("records")
+        if isinstance(result := load(run["folder"]), Result) and len(result.curves)
+    ]
     title = f"The first {MAX_CURVES} runs" if len(runs) > MAX_CURVES else ""
-    return Panel("step", "", series, title)
+    return [curves_panel(labelled, title)] if labelled else []
 
 
 def _figures(runs: pd.DataFrame, keys: list[str]) -> dict[str, list[Panel]]:
     """Test errors and excess risks get a panel each, since they can't be compared."""
-    figures: dict[str, list[Panel]] = {}
+    figures: dict[str, list[Panel]] = {"collect": [], "curves": []}
     for what, part in runs.groupby("risk_name"):
-        for name, panel in ("collect", _final_risks(part, keys)), ("curves", _curves(part, keys)):
-            if panel.series:
-                ylabel = f"last {what}" if name == "collect" else str(what)
-                figures.setdefault(name, []).append(replace(panel, ylabel=ylabel))
-    return figures
+        figures["collect"].append(replace(_final_risks(part, keys), ylabel=f"last {what}"))
+        figures["curves"] += _curves(part, keys)
+    return {name: panels for name, panels in figures.items() if panels}
 
 
 def _text_table(runs: pd.DataFrame, keys: list[str]) -> list[list[str]]:

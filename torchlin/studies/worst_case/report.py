@@ -344,7 +344,7 @@ def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> 
     of_problem = {"problem": _problem_panels(last), "risks": _risk_panels(asked, units[-1])}
     sections = [
         Section("worst_case", "The ratio", rule=RULE, finding=finding, figures=of_ratio, table=ratios, notes=notes),
-        *(Section("family", "The counterexample as a formula", notes=[text], command=tex) for text in formula),
+        *(Section("family", "The counterexample as a formula", notes=[text], latex=tex) for text in formula),
         Section("problem", f"The worst problem at n = {brief(last.n)}", figures=of_problem, table=bands),
     ]
     best = [row for unit in units for row in unit if row.best and row.status == "finished"]
