@@ -99,18 +99,20 @@ def _study(name: str, problem: Problem | str, keys: dict[str, Any]) -> Study:
     known_keys("", keys, dict.fromkeys([*own_names, *top_level.names(), "out"]))
     own = {key: keys.pop(key) for key in own_names if key in keys}
     algos: dict[str, Algorithm] = {}
+    labels: list[str] = []
     for key in start.algorithm_keys(node | own):
         labelled = _labelled(own[key])
+        labels += labelled if isinstance(own[key], Mapping) else ()
         if clash := [label for label in labelled if algos.get(label, labelled[label]) != labelled[label]]:
             raise SettingError(
                 f"Two different algorithms are called {clash[0]}. Give dictionaries from labels to algorithms."
             )
         algos, own[key] = algos | labelled, list(labelled)
-    for key in (key for key in ("set", "grid") if isinstance(own.get(key), Mapping)):
+    for key in (key for key in ("set", "grid", "select") if isinstance(own.get(key), Mapping)):
         own[key] = _by_label(key, own[key])
     for key in (key for key in ("n", "compute") if isinstance(own.get(key), np.ndarray)):  # Such as a logspace.
         own[key] = np.rint(own[key])
-    groups = {"algo": preset("algo", "gd"), "study": node | _as_lists(own), "algos": algos}
+    groups = {"algo": preset("algo", "gd"), "study": node | _as_lists(own), "algos": algos, "labels": labels}
     config, out = _config(groups | {"problem": _named("problem", problem)}, keys)
     result, _ = start.study(config, keys, out)
     _warn_of(result, stacklevel=3)
@@ -122,7 +124,7 @@ def compare(algos: Algorithms = _CLASSIC, problem: Problem | str = "spike", **ke
 
     `algos` is a list of names or objects, or a dictionary from labels to them. The keys are `tune`, `select`,
     `tune_trials`, `set`, `grid` and `jobs`, as in `grid={"gd": {"lr": [0.1, 0.2]}}`, and those of `run`,
-    such as `n` and `out`.
+    such as `n`, `metrics` and `out`. `select` is one rule, or a dictionary from each algorithm to its rule.
     """
     return _study("compare", problem, {"algos": algos, **keys})
 

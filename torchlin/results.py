@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from torchlin.messages.labels import kept_as_given
 from torchlin.settings.checks import SettingError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+REMARKS = "chosen_by", "not_identified"  # Columns on a tuned setting, which only some studies have.
+AT_BEST = "at_best."  # In a table of runs, it starts the columns of the metrics at a study's tuned setting.
 
 
 def _report(module: str) -> Any:
@@ -66,31 +70,42 @@ class Study:
         """A table with a row for each n and algorithm, which gives its tuned risk and its tuned keys.
 
         For a sweep, the table has such rows for each of the sweep's runs. For study=scaling, it has one for each budget
-        and algorithm, which also gives the `compute` and the best number of `features`.
+        and algorithm, which also gives the `compute` and the best number of `features`. The user's metrics have a
+        column each, and one for the standard error. `chosen_by` and `not_identified` are there if a row has them.
         """
         lines = self.results.to_dict("records")
         is_sweep = "folder" in self.results
         if is_sweep:
             lines = [each for line in lines for each in by_algorithm(line)]
+            measured = dict.fromkeys(key for line in lines for key in line if key.startswith(AT_BEST))
             settings = [_setting_in_sweep(line) for line in lines]
             context = ["folder"]
+            lines = [{key.removeprefix(AT_BEST): value for key, value in line.items()} for line in lines]
+            metrics = [key.removeprefix(AT_BEST) for key in measured]
         else:
             lines = [line for line in lines if line.get("best") is True]
             settings = [_setting_in_study(line) for line in lines]
             context = ["measurement", "problem"] if "measurement" in self.results else []
             if "compute" in self.results:
                 context = ["compute", "features"]
-        table = pd.DataFrame(lines).reindex(columns=[*context, "n", "algo", "risk", "risk_se"])
+            names = self.summary.get("config", {}).get("metrics") or ()
+            metrics = [column for name in names for column in (name, f"{name}_se")]
+        remarks = [name for name in REMARKS if any(isinstance(line.get(name), str) for line in lines)]
+        table = pd.DataFrame(lines).reindex(columns=[*context, "n", "algo", "risk", "risk_se", *metrics, *remarks])
         tuned = pd.DataFrame(
             [{key: _number(value) for key, value in setting.items() if pd.notna(value)} for setting in settings]
         )
         counts = [name for name in ("compute", "features", "n") if name in table]
-        return table.assign(**{name: pd.to_numeric(table[name].map(_number)) for name in counts}).join(tuned)
+        table = table.assign(**{name: pd.to_numeric(table[name].map(_number)) for name in counts})
+        return table.drop(columns=remarks).join(tuned).join(table[remarks])
 
     @cached_property
     def figures(self) -> dict[str, "Figure"]:
         """Matplotlib figures, by the names of their files."""
-        return {name: _report("display").study_figure(each) for name, each in self._shown.get("figures", {}).items()}
+        with kept_as_given(self.summary.get("config", {}).get("labels", ())):
+            return {
+                name: _report("display").study_figure(each) for name, each in self._shown.get("figures", {}).items()
+            }
 
     def __repr__(self) -> str:
         return _with_warnings(self._shown.get("text") or self.best.to_string(index=False), self.summary)
@@ -126,8 +141,10 @@ def _tuned_columns(run: Mapping[Any, Any], algo: str) -> dict[str, Any]:
     for column, value in run.items():
         if column.startswith(f"best.{algo}.") and pd.notna(value):
             key = column.removeprefix(f"best.{algo}.")
-            if key in ("n", "risk", "risk_se", "edge") or key.startswith(("setting.", "fixed.")):
+            if key in ("n", "risk", "risk_se", "edge", *REMARKS) or key.startswith(("setting.", "fixed.")):
                 columns[key] = value
+            elif key.startswith("metrics."):  # The run's own columns metrics.* have the functions' names.
+                columns[AT_BEST + key.removeprefix("metrics.")] = value
     return columns
 
 

@@ -1,7 +1,8 @@
 """Carrying out the run or the study that a config describes, for the command line and for Python alike.
 
 A config has the keys of settings/keys.py, and `algo`, `problem` and `study`. For a study it also has `algos`, the
-algorithms by their labels. An algorithm or a problem is an object, or a node with a `_target_` from which one is built.
+algorithms by their labels, and `labels`, those of the labels that the user gave.
+An algorithm or a problem is an object, or a node with a `_target_` from which one is built.
 What writes files is imported only if there is a folder.
 """
 
@@ -22,6 +23,7 @@ from torchlin.evaluate.evaluator import evaluator_for
 from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms import scan
+from torchlin.messages.labels import kept_as_given
 from torchlin.messages.progress import watched
 from torchlin.report.content import Report
 from torchlin.results import Result, Study
@@ -121,6 +123,11 @@ def _concluded(experiment: Experiment, spec: Spec, rows: Rows, summary: dict[str
 @watched()
 def study(config: Config, given: Iterable[str], out: Path | None, resume: bool = False) -> tuple[Study, Report]:
     """`given` are the keys that the user has set, which the study must read."""
+    with kept_as_given(config.get("labels", ())):
+        return _study(config, given, out, resume)
+
+
+def _study(config: Config, given: Iterable[str], out: Path | None, resume: bool) -> tuple[Study, Report]:
     scan.forget()
     experiment = build_group("study", config["study"])
     if not isinstance(experiment, Experiment):

@@ -1,7 +1,7 @@
 _target_: torchlin.studies.compare.Compare
-algos: [gd, ridge, sgd] # names from algo/, your own too
+algos: [gd, ridge, sgd] # names from algo/, your own too; LABEL:NAME gives one a label
 tune: best # each algorithm's first knob; or free: all its knobs, and its step until it diverges
-select: oracle # by the true risk; or each trial by its own data: holdout, cv, gcv or discrepancy
+select: oracle # by the true risk; or each trial by its own data: holdout, cv, gcv or discrepancy; or a rule for each: {gd:cv,ridge:gcv}
 tune_trials: null # further trials, used only to tune; by default half of trials
 set: {} # fix a key: +study.set.gd.lr=0.1
 grid: {} # tune these keys: '+study.grid.ridge.penalty=[0.01,0.1]' or '+study.grid.sgd.lr={low:0.01,high:1/trace}'

@@ -57,7 +57,7 @@ def test_it_is_printed_logged_and_drawn(cli):
     assert [event.value for event in logged] == approx(values.tolist())
     assert (outcome.folder / "metrics.png").read_bytes().startswith(b"\x89PNG")
     assert list(outcome.result.summary["source_files"]) == ["my_metric"]
-    assert "would ignore the key metrics" in cli("study=compare +metrics.error=my_metric.error").err
+    assert "would ignore the key metrics" in cli("study=scaling +metrics.error=my_metric.error").err
 
 
 @pytest.mark.drawn

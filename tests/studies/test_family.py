@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import torchlin
 from torchlin.algorithms import GD, OLS, PCR, SGD, GradientFlow, Ridge
 from torchlin.evaluate.spec import Spec
 from torchlin.problems import Table
@@ -73,3 +74,30 @@ def test_a_family_in_words_and_in_latex():
     )
     assert r"0.5 & 1 & 2 \times 10^{-5}\,n^{-1/3} \\" in family.tex and r"\lfloor n^{1/2} \rfloor & 0" in family.tex
     assert [family.at(n).multiplicity[1] for n in (99, 10**10)] == [9, 10**5]
+
+
+def test_the_formulas_of_the_settings_hold_far_beyond_their_check():
+    bands = [Band(Law(7, -0.5), Law(1), Law(1)), Band(Law(0.9, -1), Law(1, 1), Law(0))]
+    family = Family.restore(tuned_on(over(Ridge(), GD()), SPEC, Family(bands, Law(1)), far=10**14).family)
+    penalty, steps = family.settings
+    # Ridge balances a bias of λ²n against a variance of 1/(nλ)², and GD's bias exp(−14ηt/√n) must fall to about 1/n.
+    assert (penalty.law.p, penalty.log_power, steps.law.p, steps.log_power) == (-0.75, 0, 0.5, 1)
+    assert steps.text == "steps = ⌈0.14·n^(1/2)·log n⌉" and r"t(n) = \lceil 0.14\,n^{1/2} \log n \rceil" in family.tex
+    n = 10**16
+    keys = {"problem": family.at(n).table, "n": n, "method": "predict"}
+    given = {"ridge": {"penalty": penalty.at(n)}, "gd": {"steps": steps.at(n)}}
+    at_formula, tuned = (torchlin.compare(["ridge", "gd"], set=each, **keys).best["risk"] for each in (given, {}))
+    assert (at_formula < 1.15 * tuned).all()
+
+
+def test_a_setting_is_left_out_if_it_is_not_identified_or_fails_its_check(monkeypatch):
+    row = tuned_on(over(GD(), SGD()), SPEC, spike(Law(4, -0.75)), far=10**14)
+    assert "algo.steps of GD, as it is not identified" in row.left_out
+
+    def off_between(question, row, changes, spec):
+        return 2 if spec.n == 100 * N else 1
+
+    monkeypatch.setattr("torchlin.studies.worst_case.family_settings.ratio_moved_by", off_between)
+    bands = [Band(Law(7, -0.5), Law(1), Law(1)), Band(Law(0.9, -1), Law(1, 1), Law(0))]
+    row = tuned_on(over(Ridge(), GD()), SPEC, Family(bands, Law(1)), far=10**14)
+    assert not row.family["settings"] and "algo.steps of GD, as no formula passed the check" in row.left_out

@@ -76,7 +76,7 @@ def test_a_users_knobs_and_an_optimizers_step():
     first, every = (torchlin.compare(algos, PowerLaw(d=8), tune=tune, **keys) for tune in ("best", "free"))
     assert list(first.summary["best"]["mine"]["setting"]) == ["algo.lr"]
     assert first.summary["best"]["mine"]["fixed"] == {"algo.steps": 8}
-    assert list(every.best.columns[4:]) == ["algo.lr", "algo.steps", "algo.epochs", "algo.optimizer.lr"]
+    assert list(every.best.columns[4:8]) == ["algo.lr", "algo.steps", "algo.epochs", "algo.optimizer.lr"]
     assert set(every.results.query("algo == 'mine'")["key"]) == {"algo.lr"}
     gain = first.results.groupby("algo")["tuning_risk"].min() / every.results.groupby("algo")["tuning_risk"].min()
     assert gain["mine"] > 0.99 and gain["torch"] > 1.5

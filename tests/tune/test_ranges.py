@@ -119,8 +119,8 @@ def test_no_wider_range_is_advised_for_a_users_knob_that_has_no_effect():
             return Knob("idle", 1, 10, (1, 10))
 
     study = torchlin.compare([Idle(penalty=0.1)], PowerLaw(), n=100, method="predict")
-    (warning,) = study.summary["warnings"]
-    assert study.summary["best"]["Idle"]["edge"] is None and "algo.idle that were tried gave the same risk" in warning
+    best = study.summary["best"]["Idle"]
+    assert best["edge"] is None and best["not_identified"] == "algo.idle" and not study.summary["warnings"]
 
 
 @pytest.mark.parametrize(("factor", "status", "edge"), [(0.95, "finished", "lower reach"), (0.5, "withheld", None)])

@@ -50,7 +50,7 @@ def _settings(config: DictConfig) -> dict[str, Any]:
 
 
 def _compose_algorithms(settings: dict[str, Any]) -> None:
-    """Put the config of each algorithm that the study names under `algos`."""
+    """Put the config of each algorithm that the study names under `algos`. LABEL:NAME gives it a label."""
     _prepare_imports(settings)
     from torchlin.start import algorithm_keys
 
@@ -58,9 +58,14 @@ def _compose_algorithms(settings: dict[str, Any]) -> None:
     for key in algorithm_keys(study):
         if isinstance(study[key], str):
             study[key] = [study[key]]
-        for name in study[key] if isinstance(study[key], list) else ():
+        for place, entry in enumerate(study[key] if isinstance(study[key], list) else ()):
+            label, _, name = str(entry).rpartition(":")
             algo = hydra.compose(overrides=[f"+algo={name}"]).algo
-            settings.setdefault("algos", {})[str(name)] = OmegaConf.to_container(algo, resolve=True)
+            settings.setdefault("algos", {})[label or name] = OmegaConf.to_container(algo, resolve=True)
+            study[key][place] = label or name
+            if label:
+                settings.setdefault("labels", []).append(label)
+                settings["command"].setdefault("labelled", {})[label] = entry
 
 
 def _command() -> dict[str, Any]:

@@ -47,6 +47,8 @@ def as_meant(override: str) -> str:
     if override == "study=null":
         return "~study"
     key, _, value = override.partition("=")
+    if key_of(key) in ("study.algos", "study.against") and value.startswith("{"):
+        raise SettingError(f"{key} takes a list. Give labels as in '{key}=[first:ridge,second:ridge]'.")
     is_input_path = key_of(key) in ("problem.path", "study.path") and "," not in value  # A comma lists several.
     is_path = key_of(key) == "out" or is_input_path
     is_quoted = value.startswith(("'", '"'))
@@ -124,6 +126,7 @@ def _unknown_key(key: str) -> str:
         "algo.params.",
         "study.set.",
         "study.grid.",
+        "study.select.",
         "overlay.",
         "metrics.",
         "hydra.",

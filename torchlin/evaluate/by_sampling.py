@@ -54,19 +54,21 @@ def _bounds_need_gram(job: Job) -> bool:
     return any(bound(job.spec.instance, np.zeros(1)).gram_limit < np.inf for bound in own)
 
 
-def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows | RandomFeatures, set[type]]:
+def _source(
+    spec: Spec, jobs: Sequence[Job], literal: bool
+) -> tuple[source.Source | RealRows | RandomFeatures, set[type]]:
     """The source that serves all the jobs, and the algorithms that falsely claim to commute with rotations."""
-    if spec.metrics and isinstance(spec.spectrum, Population) and spec.spectrum.has_kernel:
+    if (spec.metrics or literal) and isinstance(spec.spectrum, Population) and spec.spectrum.has_kernel:
         raise SettingError("A kernel's weights have no true coordinates to give to metrics. Leave the metrics out.")
     needs = max(map(_needs, jobs), key=NEEDS.index)
-    held = needs != "rows"
+    held = literal or needs != "rows"
 
     def choose(true_axes: bool) -> source.Source | RealRows | RandomFeatures:
         if spec.model_size:
             return features.choose(spec.full_spectrum, spec.model_size, spec.n, spec.mode, held, true_axes, spec.loss)
         return source.choose(spec.spectrum, spec.n, spec.mode, spec.design, held, true_axes, spec.loss)
 
-    chosen = choose(true_axes=needs == "literal" or spec.keep_weights)
+    chosen = choose(true_axes=literal or needs == "literal" or spec.keep_weights)
     trained = [job for job in jobs if chosen.is_rotated and job.method == "train"]
     aligned = [job for job in trained if job.plan.loop and not commutes(job.plan.loop, spec.spectrum)]
     if not aligned:
@@ -78,7 +80,7 @@ def _source(spec: Spec, jobs: Sequence[Job]) -> tuple[source.Source | RealRows |
 
 
 class Sampler:
-    def __init__(self, spec: Spec, jobs: Sequence[Job], tune_trials: int = 0) -> None:
+    def __init__(self, spec: Spec, jobs: Sequence[Job], tune_trials: int = 0, literal: bool = False) -> None:
         if spec.device != "cpu" and int(spec.device.partition(":")[2] or 0) >= torch.cuda.device_count():
             raise SettingError(f"device={spec.device}: torch finds no such GPU here. Use device=cpu.")
         self.spec, self._room = spec, memory.limit()
@@ -86,7 +88,7 @@ class Sampler:
             self._room = min(self._room, memory.SHARE * torch.cuda.mem_get_info(torch.device(spec.device))[1])
         self.resolution = max(_LEAST_TUNED, spec.spectrum.resolution)
         self.reported, self.tuning = range(spec.trials), range(spec.trials, spec.trials + tune_trials)
-        self.source, self._misdeclared = _source(spec, jobs)
+        self.source, self._misdeclared = _source(spec, jobs, literal)
         self.data_mode: str | None = self.source.mode
         self.data_meaning = self.source.meaning
         self.threads: int | None = torch.get_num_threads()
@@ -132,6 +134,9 @@ class Sampler:
         if with_extremes and np.isnan(self._extremes[group]).any():
             self._extremes[group] = sample.extremes()
         return sample
+
+    def reported_samples(self, job: Job) -> Iterator[Sample]:
+        return self._samples(self.reported, self._group_size(job), with_extremes=False)
 
     def whole_samples(self, jobs: Sequence[Job]) -> Iterator[Sample]:
         """The reported trials, in groups that leave room for copies of all their rows, and an estimate for each job."""

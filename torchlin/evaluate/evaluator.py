@@ -40,10 +40,15 @@ class Evaluator(Protocol):
         """Each job's last risk as a linear function of the noise and of the energies of a few flat bands."""
 
 
-def evaluator_for(spec: Spec, jobs: Sequence[Job], tune_trials: int = 0, variants: Sequence[Job] = ()) -> Evaluator:
-    """An evaluator that serves all these jobs on the same samples, and any of the variants that it doesn't refuse."""
+def evaluator_for(
+    spec: Spec, jobs: Sequence[Job], tune_trials: int = 0, variants: Sequence[Job] = (), literal: bool = False
+) -> Evaluator:
+    """An evaluator that serves all these jobs on the same samples, and any of the variants that it doesn't refuse.
+
+    With `literal`, the samples are in the true coordinates, whatever the jobs need.
+    """
     if spec.method == "predict":
         return Predictor(spec, jobs)
     from torchlin.evaluate.by_sampling import Sampler  # It imports torch.
 
-    return Sampler(spec, [*jobs, *variants], tune_trials)
+    return Sampler(spec, [*jobs, *variants], tune_trials, literal)

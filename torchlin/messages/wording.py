@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torchlin.messages.labels import rewritten
+
 LARGEST_IN_FULL = 1e12  # From here on, a count is written with an exponent and not digit by digit.
 _LEAST_AS_POWER = 10_000  # In a report, a round sample size is a power of ten from here on.
 _PLAIN, _SUPERSCRIPTS = "-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
@@ -56,7 +58,7 @@ def typeset_size(count: str) -> str:
 
 def typeset(text: str) -> str:
     """Write every sample size in a text in the one style of reports and figures, such as n = 10⁴."""
-    return _SIZE.sub(lambda size: f"n = {typeset_size(size[1])}", text)
+    return rewritten(_SIZE, lambda size: f"n = {typeset_size(size[1])}", text)
 
 
 def typeset_table(table: Sequence[Sequence[str]]) -> list[list[str]]:

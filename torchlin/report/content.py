@@ -87,6 +87,7 @@ class Repeat(NamedTuple):
     table: str  # The path of the problem's table, within the study's folder.
     words: Sequence[str]
     inherited: Sequence[str]  # The keys, or groups of them, that it keeps from the study's own command.
+    algos: Sequence[str]  # By their labels.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchlin.messages.labels import is_label
 from torchlin.messages.wording import value_text
 
 BOUNDS = {
@@ -33,8 +34,8 @@ _SAME_LINE = 1e-9  # Two lines coincide if all their numbers agree to this relat
 
 
 def readable(name: str) -> str:
-    """The words for a built-in bound or algorithm. A user's own name stays as it is."""
-    return (BOUNDS | _ALGORITHMS).get(name, name)
+    """The words for a built-in bound or algorithm. A user's own name or label stays as it is."""
+    return name if is_label(name) else (BOUNDS | _ALGORITHMS).get(name, name)
 
 
 def in_symbols(setting: Mapping[str, Any]) -> str:

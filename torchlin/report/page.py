@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup, escape
 
 from torchlin import __version__
+from torchlin.messages.labels import rewritten
 from torchlin.messages.wording import typeset, typeset_table
 from torchlin.report.content import SEE_WARNINGS, Report
 from torchlin.report.manual import STUDIES, manual_pages
@@ -41,9 +42,9 @@ def _script_tag(match: re.Match[str]) -> str:
 
 def _formula(text: str) -> Markup:
     """Escape the text as HTML, and set x^{a}, x_{a} and numbers such as 1.5e-07 with powers and indices."""
-    html = _E_NOTATION.sub(r"\1×10^{\2\3}", _PLAIN_POWER.sub(r"^{\1\2}", str(escape(typeset(text)))))
-    while _INNERMOST_SCRIPT.search(html):
-        html = _INNERMOST_SCRIPT.sub(_script_tag, html)
+    html = rewritten(_E_NOTATION, r"\1×10^{\2\3}", rewritten(_PLAIN_POWER, r"^{\1\2}", str(escape(typeset(text)))))
+    while (tagged := rewritten(_INNERMOST_SCRIPT, _script_tag, html)) != html:
+        html = tagged
     return Markup(html)
 
 

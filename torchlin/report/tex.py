@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import filterfalse
 
+from torchlin.messages.labels import in_label, is_label
 from torchlin.messages.wording import RAISED, lowered, typeset, typeset_table, without_empty_columns
 from torchlin.report.content import Printed
 
@@ -74,11 +76,11 @@ def _plain(words: str) -> str:
     )
 
 
-def _escaped(words: str) -> str:
+def escaped(words: str) -> str:
     """Write text in LaTeX, with a number such as 1.5e-07 as a multiple of a power of ten."""
     words = unicodedata.normalize("NFC", typeset(words))
     latex, done = "", 0
-    for match in _E_NOTATION.finditer(words):
+    for match in filterfalse(in_label, _E_NOTATION.finditer(words)):
         mantissa, power = match.groups()
         latex += _plain(words[done : match.start()]) + f"${mantissa}\\times10^{{{int(power)}}}$"
         done = match.end()
@@ -87,7 +89,7 @@ def _escaped(words: str) -> str:
 
 def _cell(words: str) -> str:
     """Write a cell in LaTeX. A long cell is broken into lines, so that the table keeps to the page."""
-    latex = _VARIABLE.sub(r"$\1$", _escaped(words))
+    latex = escaped(words) if is_label(words) else _VARIABLE.sub(r"$\1$", escaped(words))
     return latex if len(words) <= _LONGEST_UNBROKEN_CELL else f"\\parbox[t]{{10em}}{{\\raggedright {latex}\\strut}}"
 
 
@@ -112,6 +114,6 @@ def table_tex(printed: Printed, warnings: Sequence[str]) -> str:
     comments = "".join(f"% {_comment(text)}\n" for text in texts)
     parts = list(map(_tabular, printed.for_paper or printed.tables))
     if warnings:
-        parts.append("\\raggedright\n" + "".join(f"{_escaped(f'Warning: {text}')}\\par\n" for text in warnings))
+        parts.append("\\raggedright\n" + "".join(f"{escaped(f'Warning: {text}')}\\par\n" for text in warnings))
     body = "\n\\par\\medskip\\noindent\n".join(parts)
     return f"{comments}{{\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}\\noindent\n{body}}}\n"

@@ -55,6 +55,7 @@ def settings_of(summary: Mapping[str, Any]) -> dict[str, Any]:
     config = dict(summary["config"])
     choices = dict(config.pop("command", {}).get("choices") or {})
     config.pop("algos", None)
+    config.pop("labels", None)
     if summary["kind"] == "study":
         config.pop("algo")  # A study's algo is an unused default.
         choices.pop("algo", None)
@@ -119,9 +120,10 @@ def _under(prefix: str, line: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def tuned_text(line: Mapping[str, Any]) -> str:
-    """Write the setting that a study found for one algorithm, and say if it lies at an end of its range."""
-    edge = f" ({line['edge']})" if isinstance(line.get("edge"), str) else ""
-    return keys_text(_under("setting.", line)) + edge
+    """Write the setting that a study found for one algorithm, with its edge, its rule and its unidentified keys."""
+    openings = {"edge": "", "chosen_by": "chosen by ", "not_identified": "not identified: "}
+    remarks = (f" ({opening}{line[key]})" for key, opening in openings.items() if isinstance(line.get(key), str))
+    return keys_text(_under("setting.", line)) + "".join(remarks)
 
 
 def notes(lines: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -34,7 +34,10 @@ def repeat_command(report: Report, config: Mapping[str, Any], out: Path) -> str:
     """The command that the report offers. A study from Python has none, since its algorithms may have no names."""
     if not (report.repeat and (given := config.get("command"))):
         return ""
-    table, words, inherited = report.repeat
+    table, words, inherited, algos = report.repeat
+    labelled = given.get("labelled", {})
+    entries = (json.dumps(labelled[algo], ensure_ascii=False) if algo in labelled else algo for algo in algos)
+    words = [*words, f"study.algos=[{','.join(entries)}]"]
     groups = (*inherited, "bounds.", "overlay.", "data.", "seed=", "trials=")
     kept = [word for word in given["overrides"] if word.lstrip("+").startswith(groups)]
     folders = [word for path in given["paths"][1:] for word in ("--config-dir", path)]

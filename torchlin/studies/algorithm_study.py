@@ -1,22 +1,16 @@
 """What the studies that tune a list of algorithms share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar
 
-from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
 from torchlin.problems.population import Population
-from torchlin.report.tables import NO_BOUNDS, held_fixed, name
+from torchlin.report.tables import NO_BOUNDS, held_fixed
 from torchlin.settings.checks import SettingError, choice, known_keys, whole
-from torchlin.settings.plain_data import describe
-from torchlin.studies.experiment import Experiment, Maker, Rows, Unit
+from torchlin.studies.experiment import Experiment, Maker, Rows
 from torchlin.tune.axes import SearchSpace
-from torchlin.tune.best_setting import shared_evaluator, tune
-from torchlin.tune.rows import SettingRow, best_of, warnings_of
-
-Tuning = Callable[[], Sequence[SettingRow]]
+from torchlin.tune.rows import SettingRow, best_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +24,11 @@ class AlgorithmStudy(Experiment):
     grid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     jobs: int = 1
     tunings: ClassVar[tuple[str, ...]] = ("best", "free")
-    instead: ClassVar = {"algo": "Use study.algos=[...] and +study.set.<algo>.<key>=", "n": "Use study.n=[...]"}
+    instead: ClassVar = {
+        "algo": "Use study.algos=[...] and +study.set.<algo>.<key>=",
+        "n": "Use study.n=[...]",
+        "metrics": "Only study=compare and study=rates take metrics. Leave them out",
+    }
 
     def _names(self) -> Sequence[str]:
         return self.algos
@@ -49,18 +47,6 @@ class AlgorithmStudy(Experiment):
     def _tuning_trials(self, spec: Spec) -> int:
         given = self.tune_trials
         return max(2, spec.trials // 2) if given is None else whole("study.tune_trials", given, high=10**6)
-
-    def _tuning(self, evaluator: Evaluator, space: SearchSpace, problem: str) -> Tuning:
-        return partial(tune, evaluator, space, problem)
-
-    def _units(self, spec: Spec, spaces: Sequence[SearchSpace]) -> dict[str, Unit]:
-        evaluator, problem = shared_evaluator(spec, spaces, self._tuning_trials(spec)), name(describe(spec.problem))
-        return {
-            f"{space.name} at n={spec.n}": Unit(self._tuning(evaluator, space, problem), SettingRow) for space in spaces
-        }
-
-    def _warnings(self, rows: Rows) -> list[str]:
-        return [warning for unit in rows.values() for warning in warnings_of(unit, self.tune == "free")]
 
     def _held_fixed(self, rows: Rows) -> list[str]:
         return held_fixed((best.algo, best.fixed) for best in map(best_of, rows.values()))

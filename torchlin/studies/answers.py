@@ -22,15 +22,22 @@ class Words(NamedTuple):
 
 
 AS_KEYS = Words(str, lambda row: row.setting_text)
-FOR_PAPER = Words(readable, lambda row: in_symbols(row.chosen) or "–")
+FOR_PAPER = Words(readable, lambda row: row.written(in_symbols))
 
 
-def _with_setting(row: SettingRow) -> str:
-    return (
-        f"{readable(row.algo)} at {row.setting_text.replace('algo.', '')}"
-        if row.chosen and not row.rule
-        else readable(row.algo)
-    )
+def is_mixed(best: Sequence[SettingRow]) -> bool:
+    """Whether these rows' settings were chosen in different ways."""
+    return len({row.chosen_by for row in best}) > 1
+
+
+def named(row: SettingRow, among: Sequence[SettingRow]) -> str:
+    """The row's algorithm, and how its setting was chosen if the others' were chosen otherwise."""
+    return f"{readable(row.algo)} (by {row.rule or 'the oracle'})" if is_mixed(among) else readable(row.algo)
+
+
+def _with_setting(row: SettingRow, among: Sequence[SettingRow]) -> str:
+    setting = f" at {row.setting_text.replace('algo.', '')}" if row.chosen and not row.rule else ""
+    return named(row, among) + setting
 
 
 def _ties(row: SettingRow, winner: SettingRow) -> bool:
@@ -47,11 +54,11 @@ def who_won(best: Sequence[SettingRow], at: str | None = None, what: str = "exce
     The sentences open with `at`, which by default names the size. `what` is their word for the risk.
     """
     at = at or f"At n={brief(best[0].n)}"
-    if best[0].rule:
+    if best[0].rule and not is_mixed(best):
         at += f", with settings chosen by {best[0].rule}"
     ranked = sorted((row for row in best if not math.isnan(row.risk)), key=lambda row: row.risk)
-    if withheld := [readable(row.algo) for row in best if row.status == "withheld"]:
-        given = [f"{number(row.risk, row.risk_se)} for {_with_setting(row)}" for row in ranked]
+    if withheld := [named(row, best) for row in best if row.status == "withheld"]:
+        given = [f"{number(row.risk, row.risk_se)} for {_with_setting(row, best)}" for row in ranked]
         text = f"{at}, no risk is given for {listed(withheld)}, and a warning says why."
         return f"{text} So there is no winner. The {what} is {listed(given)}." if given else text
     if not ranked:
@@ -59,19 +66,21 @@ def who_won(best: Sequence[SettingRow], at: str | None = None, what: str = "exce
     winner, *others = ranked
     risk = number(winner.risk, winner.risk_se)
     if not others:
-        sentences = [f"{at}, {_with_setting(winner)} has the {what} {risk}."]
-    elif tied := [readable(row.algo) for row in others if _ties(row, winner)]:
+        sentences = [f"{at}, {_with_setting(winner, best)} has the {what} {risk}."]
+    elif tied := [named(row, best) for row in others if _ties(row, winner)]:
         sentences = [
-            f"{at}, there is no clear winner: {_with_setting(winner)} has the least {what}, {risk}, but "
+            f"{at}, there is no clear winner: {_with_setting(winner, best)} has the least {what}, {risk}, but "
             f"{listed(tied)} can't be told from it."
         ]
     else:
-        sentences = [f"{at}, {_with_setting(winner)} wins, with the {what} {risk}."]
+        sentences = [f"{at}, {_with_setting(winner, best)} wins, with the {what} {risk}."]
     if others and winner.risk > 0:
-        ratios = [f"{number(*paired_ratio(row, winner))} for {readable(row.algo)}" for row in others]
+        ratios = [f"{number(*paired_ratio(row, winner))} for {named(row, best)}" for row in others]
         sentences.append(f"The ratio to that risk is {listed(ratios)}.")
-    if lost := [readable(row.algo) for row in best if math.isnan(row.risk)]:
+    if is_mixed(best) and any(not row.rule for row in best):
+        sentences.append("This is no fair contest: the oracle chooses by the true risk, which a rule never sees.")
+    if lost := [named(row, best) for row in best if math.isnan(row.risk)]:
         sentences.append(f"There is no finite risk for {listed(lost)}.")
-    if at_edge := [readable(row.algo) for row in ranked if row.edge]:
+    if at_edge := [named(row, best) for row in ranked if row.edge]:
         sentences.append(f"The best setting of {listed(at_edge)} is at an end of its range: see the warnings.")
     return " ".join(sentences)

@@ -12,7 +12,7 @@ from torchlin.evaluate.spec import Spec
 from torchlin.messages.wording import number
 from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
 from torchlin.report.curves_panel import MAX_CURVES, curves_panel
-from torchlin.results import Result, Row, by_algorithm
+from torchlin.results import AT_BEST, REMARKS, Result, Row, by_algorithm
 from torchlin.settings.checks import SettingError
 from torchlin.storage.find_runs import FIELDS, find_runs, least_risk_text, notes, risk_text, tuned_text
 from torchlin.storage.folder import COMPLETE
@@ -33,7 +33,9 @@ def _label(run: Mapping[Any, Any], keys: list[str]) -> str:
 
 
 def _is_setting(column: str) -> bool:
-    is_study_result = column in ("edge", "tuned") or column.startswith(("exponents.", "setting.", "fixed."))
+    is_study_result = column in ("edge", "tuned", *REMARKS) or column.startswith(
+        ("exponents.", "setting.", "fixed.", AT_BEST)
+    )
     return column not in FIELDS and not is_study_result
 
 

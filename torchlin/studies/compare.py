@@ -14,7 +14,7 @@ from torchlin.report.content import Panel, Printed, Report, Section, Series, Tra
 from torchlin.report.legends import BOUNDS, readable
 from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, who_won
 from torchlin.studies.experiment import Maker, Rows, Unit
-from torchlin.studies.selecting_study import SelectingStudy, oracle_text
+from torchlin.studies.selecting_study import SelectingStudy, oracle_text, with_further_columns
 from torchlin.tune.axes import magnitudes
 from torchlin.tune.rows import SettingRow, best_of, of_oracle, paired_ratio
 
@@ -40,14 +40,15 @@ def _against_key(rows: Sequence[SettingRow], key: str, colour: int) -> Panel:
     for row in rows:
         by_value.setdefault(str(row.setting[key]), []).append(row)
     leaders = [min(same, key=lambda row: np.nan_to_num(row.tuning_risk, nan=np.inf)) for same in by_value.values()]
-    label = key.removeprefix("algo.")
+    label, best = key.removeprefix("algo."), best_of(rows)
+    title = f"{readable(best.algo)}: {label} is not identified" if key in best.plateaus else ""
     if not (values := magnitudes([row.setting[key] for row in leaders])):
         series = replace(_risks(leaders, range(len(leaders)), colour), line="")
-        return Panel(label, "excess risk", [series], log=(False, True), ticks=list(by_value))
+        return Panel(label, "excess risk", [series], title, log=(False, True), ticks=list(by_value))
     if unit := str(leaders[0].setting[key]).partition("/")[2]:
         label += f" × {unit}"
     series = _risks([leaders[at] for at in np.argsort(values)], sorted(values), colour)
-    return Panel(label, "excess risk", [series], log=(min(values) > 0, True))
+    return Panel(label, "excess risk", [series], title, log=(min(values) > 0, True))
 
 
 def _against_regularisation(rows: Sequence[SettingRow], colour: int) -> Iterator[Series]:
@@ -69,11 +70,14 @@ def risk_figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Pane
     """All risks against effective regularisation. An algorithm that has none is drawn against its key.
 
     The figure `compare` shows the region around the tuned settings, and `bounds` the whole range with the bounds.
+    A rule takes another setting in each trial, so its risk is a level and no point of the curve.
     """
     series: list[Series] = []
     levels, others, figures = [], [], {}
     for colour, tried in enumerate(tunings):
-        every = [row for row in tried if not row.was_passed_over]
+        if (own := best_of(tried)).rule and own.risk >= 0:
+            levels.append((f"{readable(own.algo)}, chosen by {own.rule}", own.risk, colour))
+        every = [row for row in of_oracle(tried) if not row.was_passed_over]
         (key, rows), best = _longest_line(every), best_of(every)
         if further := [each for each in best.setting if each != key and each not in best.fixed]:
             figures[f"other_keys_{colour + 1}"] = [_against_key(every, each, colour) for each in further]
@@ -82,12 +86,12 @@ def risk_figures(tunings: Sequence[Sequence[SettingRow]]) -> dict[str, list[Pane
             series += _against_regularisation(rows, colour)
             continue
         if best.risk >= 0:
-            levels.append((f"{readable(best.algo)}, best", best.risk, colour))
+            levels.append((f"{readable(best.algo)}, {'by the oracle' if own.rule else 'best'}", best.risk, colour))
         if len(rows) > 1:
             others.append(_against_key(rows, key, colour))
     risks = [each for each in series if each.marker]
     xlabel = "penalty, or 1/(step size × steps)"
-    top = _ABOVE_TUNED * np.fmax.reduce([best_of(tuning).risk for tuning in tunings])
+    top = _ABOVE_TUNED * np.fmax.reduce([row.risk for tuning in tunings for row in tuning if row.best or row.is_oracle])
     main = Panel(
         xlabel, "excess risk", risks, "Stars mark the settings tuned on the true risk" if risks else "", levels=levels
     )
@@ -128,7 +132,7 @@ def _table(best: Mapping[str, SettingRow], words: Words, what: str) -> list[list
         table.append(
             [words.algo(row.algo), words.setting(row), row.risk_text, ratio, oracle_text(row), method, row.edge or ""]
         )
-    return without_empty_columns(table)
+    return with_further_columns(without_empty_columns(table), list(best.values()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,12 +152,11 @@ class Compare(SelectingStudy):
         tunings: list[Sequence[SettingRow]] = list(rows.values())
         best = {tuning[0].algo: best_of(tuning) for tuning in tunings}
         title = f"{listed(list(map(readable, best)))} at n={brief(spec.n)}"
-        introduction, notes = self._introduction(spec, rows), self._held_fixed(rows) + self._of_large_steps(rows)
+        introduction, notes = self._introduction(spec, rows), self._settings_notes(rows)
         what = risk_name(spec.full_spectrum.test_share)
         table, for_paper = _table(best, AS_KEYS, what), _table(best, FOR_PAPER, what)
         figures = {
-            name: [replace(panel, ylabel=what) for panel in panels]
-            for name, panels in risk_figures(list(map(of_oracle, tunings))).items()
+            name: [replace(panel, ylabel=what) for panel in panels] for name, panels in risk_figures(tunings).items()
         }
         of_bounds = {"bounds": figures.pop("bounds")} if "bounds" in figures else {}
         sections = [Section("compare", "Risk against regularisation", figures=figures, table=for_paper, notes=notes)]

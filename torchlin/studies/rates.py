@@ -19,9 +19,9 @@ from torchlin.report.legends import readable
 from torchlin.settings.checks import SettingError, whole
 from torchlin.settings.modes import MAX_N
 from torchlin.studies import exponents
-from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, who_won
+from torchlin.studies.answers import AS_KEYS, FOR_PAPER, Words, named, who_won
 from torchlin.studies.experiment import Maker, Rows, Unit
-from torchlin.studies.selecting_study import SelectingStudy, oracle_text
+from torchlin.studies.selecting_study import SelectingStudy, oracle_text, with_further_columns, with_rules
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.rows import SettingRow, best_of, of_oracle
 
@@ -84,6 +84,10 @@ class _Rate(NamedTuple):
         return self.best[0].paper_exponent
 
 
+def _last(rates: Sequence[_Rate]) -> list[RateRow]:
+    return [rate.best[-1] for rate in rates]
+
+
 def _why_unused(row: SettingRow) -> str | None:
     if row.status == "withheld":
         return "can't be given"
@@ -142,16 +146,17 @@ def _exponents_table(rates: Sequence[_Rate], minimax: float | None, words: Words
         exponent = f"{number(rate.exponent)}, drifting" if rate.drifts else number(rate.exponent, rate.se)
         slopes = ", ".join(map(number, rate.local_slopes, rate.local_slopes_se))
         table.append([words.algo(rate.algo), exponent, number(rate.claim), number(minimax), slopes])
-    return table
+    return with_rules(table, _last(rates))
 
 
 def _settings_table(rates: Sequence[_Rate], words: Words, what: str) -> list[list[str]]:
-    rows = (row for rate in rates for row in rate.best)
+    rows = [row for rate in rates for row in rate.best]
     lines = [
         [words.algo(row.algo), brief(row.n), words.setting(row), row.risk_text, oracle_text(row), row.edge or ""]
         for row in rows
     ]
-    return without_empty_columns([["algorithm", "n", "tuned setting", what, "oracle's risk", "at an edge"], *lines])
+    header = ["algorithm", "n", "tuned setting", what, "oracle's risk", "at an edge"]
+    return with_further_columns(without_empty_columns([header, *lines]), rows)
 
 
 def _answer(rates: Sequence[_Rate], what: str) -> str:
@@ -159,7 +164,7 @@ def _answer(rates: Sequence[_Rate], what: str) -> str:
 
     def of_rate(rate: _Rate) -> str:
         error = f" (± {rate.se:.2g} in the exponent)" if rate.se > 0 and not rate.drifts else ""
-        return f"n^{round(-rate.exponent, 3) + 0:g} for {readable(rate.algo)}{error}"
+        return f"n^{round(-rate.exponent, 3) + 0:g} for {named(rate.best[-1], _last(rates))}{error}"
 
     fitted = sorted((rate for rate in rates if np.isfinite(rate.exponent)), key=lambda rate: -rate.exponent)
     powers = (
@@ -169,13 +174,17 @@ def _answer(rates: Sequence[_Rate], what: str) -> str:
         powers += f" For {listed(partly)}, some sizes were left out of the fit: see the warnings."
     if drifting := [readable(rate.algo) for rate in fitted if rate.drifts]:
         powers += f" For {listed(drifting)}, the exponent still drifts with n."
-    return f"{powers} {who_won([rate.best[-1] for rate in rates])}"
+    return f"{powers} {who_won(_last(rates))}"
 
 
 def _risks_panel(rates: Sequence[_Rate], n: Array, minimax: float | None, spec: Spec) -> Panel:
     series = []
     for colour, (algo, best, *_) in enumerate(rates):
-        series.append(Series(algo, n, [row.risk for row in best], colour, se=[row.risk_se for row in best]))
+        series.append(
+            Series(
+                named(best[-1], _last(rates)), n, [row.risk for row in best], colour, se=[row.risk_se for row in best]
+            )
+        )
         for name in (name for name in spec.overlay if name in best[0].bounds):
             values = [row.bounds[name].value if name in row.bounds else np.nan for row in best]
             series.append(Series(f"{name}, for {readable(algo)}", n, values, colour, "dashes", False))
@@ -188,7 +197,7 @@ def _risks_panel(rates: Sequence[_Rate], n: Array, minimax: float | None, spec: 
 def _slopes_panel(rates: Sequence[_Rate], n: Array, minimax: float | None) -> Panel:
     between = np.sqrt(n[1:] * n[:-1])
     series = [
-        Series(rate.algo, between, rate.local_slopes, colour, se=rate.local_slopes_se)
+        Series(named(rate.best[-1], _last(rates)), between, rate.local_slopes, colour, se=rate.local_slopes_se)
         for colour, rate in enumerate(rates)
     ]
     levels = [] if minimax is None else [("minimax exponent", minimax, _BLACK)]
@@ -273,7 +282,7 @@ class Rates(SelectingStudy):
         what = risk_name(spec.full_spectrum.test_share)
         printable = [_exponents_table(rates, minimax, AS_KEYS), _settings_table(rates, AS_KEYS, what)]
         table, settings = _exponents_table(rates, minimax, FOR_PAPER), _settings_table(rates, FOR_PAPER, what)
-        notes, settings_notes = self._notes(spec, rates, rows), self._held_fixed(rows) + self._of_large_steps(rows)
+        notes, settings_notes = self._notes(spec, rates, rows), self._settings_notes(rows)
         panels = [_risks_panel(rates, n, minimax, spec), _slopes_panel(rates, n, minimax)]
         sections = [
             Section("rates", "Exponents", figures={"rates": panels}, table=table, notes=notes),

@@ -1,21 +1,33 @@
 """What the studies share in which a rule may choose the settings from the data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from torchlin.evaluate.evaluator import Evaluator
 from torchlin.evaluate.spec import Spec
-from torchlin.messages.wording import brief, number
+from torchlin.messages.wording import brief, listed, number
 from torchlin.report.content import Panel, Section, Series
 from torchlin.report.legends import readable
-from torchlin.settings.checks import SettingError, choice
-from torchlin.studies.algorithm_study import AlgorithmStudy, Tuning, tuned_on
-from torchlin.studies.experiment import Rows
+from torchlin.report.tables import name
+from torchlin.settings.checks import SettingError, choice, known_keys
+from torchlin.settings.plain_data import describe
+from torchlin.studies.algorithm_study import AlgorithmStudy, tuned_on
+from torchlin.studies.answers import is_mixed
+from torchlin.studies.experiment import Rows, Unit
 from torchlin.tune.axes import SearchSpace, magnitudes
-from torchlin.tune.rows import SettingRow, best_of, of_oracle, warnings_of
+from torchlin.tune.best_setting import shared_evaluator, tune, typical_jobs
+from torchlin.tune.rows import SettingRow, best_of, of_oracle, plateau_notes, warnings_of
+
+if TYPE_CHECKING:
+    from torchlin.tune.own_metrics import OwnMetrics
+
+Tuning = Callable[[], Sequence[SettingRow]]
+# Some study's table has these columns, besides those that a run's metrics may not be named for.
+_STUDY_COLUMNS = "chosen_by", "not_identified", "compute", "features", "folder", "measurement"
 
 RULES = {
     "holdout": "the least error on a fifth of its rows that is held out, with no refit",
@@ -28,6 +40,21 @@ RULES = {
 def oracle_text(row: SettingRow) -> str:
     """The cell of a table's column for the oracle, which is empty without a rule."""
     return number(row.oracle_risk, row.oracle_risk_se) if row.rule else ""
+
+
+def with_further_columns(table: Sequence[Sequence[str]], best: Sequence[SettingRow]) -> list[list[str]]:
+    """A table with a line for each of these rows, which gains the user's metrics, and the rules if they differ."""
+    metrics = list(dict.fromkeys(metric for row in best for metric in row.metrics))
+    further = [metrics, *([number(*row.metrics.get(metric, [None])) for metric in metrics] for row in best)]
+    return [[*line, *more] for line, more in zip(with_rules(table, best), further, strict=True)]
+
+
+def with_rules(table: Sequence[Sequence[str]], best: Sequence[SettingRow]) -> list[list[str]]:
+    """The table with a second column for each row's rule, if the rules differ."""
+    rules = ["chosen by", *(row.chosen_by or "" for row in best)]
+    return [
+        [first, *([rule] if is_mixed(best) else []), *rest] for (first, *rest), rule in zip(table, rules, strict=True)
+    ]
 
 
 def _spread(tunings: Sequence[Sequence[SettingRow]], key: str) -> Panel:
@@ -51,46 +78,106 @@ def _spread(tunings: Sequence[Sequence[SettingRow]], key: str) -> Panel:
     return Panel(label, "share of trials at or below", series, title, (is_logarithmic, False), ticks=words)
 
 
+def _marked_as_oracle(tuning: Tuning) -> list[SettingRow]:
+    return [replace(row, is_oracle=row.best) for row in tuning()]
+
+
+def _own_metrics(metrics: Mapping[str, Any], evaluator: Evaluator, space: SearchSpace) -> "OwnMetrics | None":
+    """Each metric is tried once here, so that one which fails costs no tuning."""
+    if not metrics:
+        return None
+    from torchlin.evaluate.by_sampling import Sampler  # These import torch.
+    from torchlin.tune.own_metrics import OwnMetrics
+
+    assert isinstance(evaluator, Sampler)
+    own = OwnMetrics(metrics, evaluator)
+    own.check(typical_jobs(evaluator.spec, space)[0])
+    return own
+
+
+def _check_metrics(spec: Spec) -> None:
+    if spec.metrics and spec.method == "predict":
+        raise SettingError(
+            "metrics are functions of a trial's weights, and method=predict has none. Leave one of the two out."
+        )
+    if taken := next((metric for metric in spec.metrics if metric in _STUDY_COLUMNS), None):
+        raise SettingError(f"metrics.{taken} has the name of a column of a study. Give it another.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class SelectingStudy(AlgorithmStudy):
-    select: str = "oracle"
+    select: str | Mapping[str, str] = "oracle"
+    reads: ClassVar = (*AlgorithmStudy.reads, "metrics")
+
+    @property
+    def _rules(self) -> dict[str, str]:
+        """Each algorithm's rule, which may be the oracle."""
+        algos, options = list(map(str, self.algos)), ("oracle", *RULES)
+        if not isinstance(self.select, Mapping):
+            return dict.fromkeys(algos, choice("study.select", self.select, options))
+        given = {str(algo): rule for algo, rule in self.select.items()}
+        known_keys("study.select.", given, algos)
+        if missing := [algo for algo in algos if algo not in given]:
+            raise SettingError(
+                f"study.select has no rule for {listed(missing)}. Give each algorithm one of {', '.join(options)}."
+            )
+        return {algo: choice(f"study.select.{algo}", given[algo], options) for algo in algos}
 
     @property
     def _has_rule(self) -> bool:
-        return choice("study.select", self.select, ("oracle", *RULES)) != "oracle"
+        return set(self._rules.values()) != {"oracle"}
 
-    def _tuning(self, evaluator: Evaluator, space: SearchSpace, problem: str) -> Tuning:
-        by_oracle = super()._tuning(evaluator, space, problem)
-        if not self._has_rule:
-            return by_oracle
+    def _tuning(self, evaluator: Evaluator, space: SearchSpace, metrics: "OwnMetrics | None") -> Tuning:
+        by_oracle = partial(tune, evaluator, space, name(describe(evaluator.spec.problem)), metrics=metrics)
+        if (rule := self._rules[space.name]) == "oracle":
+            return partial(_marked_as_oracle, by_oracle) if self._has_rule else by_oracle
         if evaluator.spec.method == "predict":
             raise SettingError(
-                f"study.select={self.select} chooses by each sample's own labels, and method=predict draws none. "
+                f"study.select={rule} chooses by each sample's own labels, and method=predict draws none. "
                 "Leave one of the two out."
             )
         from torchlin.evaluate.by_sampling import Sampler  # These import torch.
         from torchlin.tune.by_data import Selection, with_rule
 
         assert isinstance(evaluator, Sampler)
-        return partial(with_rule, by_oracle, Selection(self.select, evaluator, space))
+        return partial(with_rule, by_oracle, Selection(rule, evaluator, space, metrics))
+
+    def _units(self, spec: Spec, spaces: Sequence[SearchSpace]) -> dict[str, Unit]:
+        _check_metrics(spec)
+        plain = replace(spec, metrics={})  # With metrics, every setting would be trained.
+        evaluator = shared_evaluator(plain, spaces, self._tuning_trials(spec), literal=bool(spec.metrics))
+        metrics = _own_metrics(spec.metrics, evaluator, spaces[0])
+        return {
+            f"{space.name} at n={spec.n}": Unit(self._tuning(evaluator, space, metrics), SettingRow) for space in spaces
+        }
 
     def _warnings(self, rows: Rows) -> list[str]:
-        if not self._has_rule:
-            return super()._warnings(rows)
-        of_rule = [text for unit in rows.values() for text in warnings_of([best_of(unit)])]
-        oracles = super()._warnings({name: of_oracle(unit) for name, unit in rows.items()})
-        return of_rule + [f"the oracle for {text}" for text in oracles if text not in of_rule]
+        found = []
+        for unit in rows.values():
+            of_oracle_alone = warnings_of(of_oracle(unit), self.tune == "free")
+            own = warnings_of([best_of(unit)]) if best_of(unit).rule else of_oracle_alone
+            found += own + [f"the oracle for {text}" for text in of_oracle_alone if text not in own]
+        return found
 
     def _introduction(self, spec: Spec, rows: Rows) -> str:
-        text = super()._introduction(spec, rows)
-        if not self._has_rule:
-            return text
+        sentences = [super()._introduction(spec, rows)]
         copies = ", where the copies of a row count as one weighted row" if spec.is_data_set else ""
-        return (
-            f"{text} Each reported trial chose its own setting by {self.select}: {RULES[self.select]}{copies}. The "
-            "table has the median of those settings. The oracle is one setting for all trials, tuned on the "
-            f"{tuned_on(spec)}."
-        )
+        rules = dict.fromkeys(self._rules.values())
+        for rule in (rule for rule in rules if rule != "oracle"):
+            algos = listed([algo for algo, own in self._rules.items() if own == rule])
+            each = f"In {algos}, each" if len(rules) > 1 else "Each"
+            sentences.append(f"{each} reported trial chose its own setting by {rule}: {RULES[rule]}{copies}.")
+        if self._has_rule:
+            sentences.append(
+                "The table has the median of those settings. The oracle is one setting for all trials, tuned on the "
+                f"{tuned_on(spec)}."
+            )
+        if spec.metrics:
+            sentences.append("The metrics are measured at the tuned settings, and had no part in the tuning.")
+        return " ".join(sentences)
+
+    def _settings_notes(self, rows: Rows) -> list[str]:
+        return self._held_fixed(rows) + self._of_large_steps(rows) + plateau_notes(map(best_of, rows.values()))
 
     def _sections_of_rule(self, rows: Rows) -> list[Section]:
         by_algo: dict[str, list[Sequence[SettingRow]]] = {}
@@ -100,6 +187,6 @@ class SelectingStudy(AlgorithmStudy):
             _spread(tunings, key)
             for tunings in by_algo.values()
             for key in best_of(tunings[0]).setting
-            if self._has_rule and key not in best_of(tunings[0]).fixed
+            if best_of(tunings[0]).rule and key not in best_of(tunings[0]).fixed
         ]
         return [Section("chosen", "The chosen settings", figures={"chosen": panels})] if panels else []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +20,13 @@ from torchlin.messages.progress import task
 from torchlin.messages.wording import brief
 from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, described
-from torchlin.tune.edges import End, edge_text, edges
+from torchlin.tune.edges import End, edge_text, edges, has_barely_moved, without_edges_of
+from torchlin.tune.identified import probe_plateaus, unidentified
 from torchlin.tune.objective import GridPoint, Risks
 from torchlin.tune.rows import BoundValue, SettingRow
+
+if TYPE_CHECKING:
+    from torchlin.tune.own_metrics import OwnMetrics
 
 MAX_SETTINGS = 10**7  # Each setting's job and curve are kept, so more would not fit in memory.
 _PASSED_OVER = Caveat(
@@ -55,8 +60,11 @@ def _about_settings(spec: Spec, space: SearchSpace) -> int:
     return listed * _ABOUT_SETTINGS ** (len(axes) - len(lengths))
 
 
-def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int) -> Evaluator:
-    """An evaluator that puts every setting of these algorithms on the same samples."""
+def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int, literal: bool = False) -> Evaluator:
+    """An evaluator that puts every setting of these algorithms on the same samples.
+
+    With `literal`, those are in the true coordinates.
+    """
     for space in spaces:
         _about_settings(spec, space)
     jobs = [typical_jobs(spec, space) for space in spaces]
@@ -69,7 +77,9 @@ def shared_evaluator(spec: Spec, spaces: Sequence[SearchSpace], tune_trials: int
                 unsuited.append(error)
         if len(unsuited) == len(jobs):
             raise unsuited[0]
-    return evaluator_for(spec, [each[0] for each in jobs], tune_trials, [job for each in jobs for job in each[1:]])
+    return evaluator_for(
+        spec, [each[0] for each in jobs], tune_trials, [job for each in jobs for job in each[1:]], literal
+    )
 
 
 def _bounds(spec: Spec, curve: Curve) -> dict[str, BoundValue]:
@@ -127,19 +137,27 @@ def _row(tuned: Risks, reported: Risks, point: GridPoint, problem: str, method: 
 
 def _as_best(row: SettingRow, tuned: Risks, best: GridPoint) -> SettingRow:
     found = edges(tuned, best) if tuned.mean(best) < math.inf else []
+    flat = {} if tuned.mean(best) == math.inf or has_barely_moved(tuned, best) else described(unidentified(tuned, best))
+    at_reach, found = any(edge.end is End.REACH for edge in found), without_edges_of(flat, found)
     return replace(
         row,
         best=True,
         fixed=tuned.space.held_fixed(tuned.evaluator.spec),
         edge=edge_text(found, names_keys=len(best) > 1),
-        at_reach=any(edge.end is End.REACH for edge in found),
+        at_reach=at_reach,
+        plateaus=flat,
         by_prediction=tuned.by_prediction,
         remedies=[edge.remedy for edge in found if edge.remedy],
     )
 
 
 def tune(
-    evaluator: Evaluator, space: SearchSpace, problem: str, with_bounds: bool = True, is_candidate: bool = False
+    evaluator: Evaluator,
+    space: SearchSpace,
+    problem: str,
+    with_bounds: bool = True,
+    is_candidate: bool = False,
+    metrics: "OwnMetrics | None" = None,
 ) -> list[SettingRow]:
     """Find the best setting on the tuning trials, and measure the settings on the reported ones.
 
@@ -154,6 +172,7 @@ def tune(
         with task("setting", _about_settings(spec, space), is_uneven=True, is_open=True) as work:
             tuned = reported = Risks(evaluator, trials, space, work)
             tuned.search(method)
+            probe_plateaus(tuned, method)
         if all(isinstance(curve, SettingError) for curve in tuned.curves.values()):
             raise SettingError(f"{space.name}: {tuned.curves[min(tuned.curves)]}")
         best = tuned.best()
@@ -170,5 +189,7 @@ def tune(
             row = _as_best(row, tuned, best)
         if isinstance(curve, Curve) and not row.refusal:
             row = _measured(row, reported.jobs[point], curve, with_bounds)
+        if metrics and point == best and point in tuned.jobs:
+            row = metrics.at_setting(row, tuned.jobs[point])
         rows.append(row)
     return rows

@@ -23,8 +23,10 @@ from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
 from torchlin.settings.checks import SettingError
 from torchlin.tune import fixed_grid, folds
 from torchlin.tune.axes import SearchSpace, Setting, described, magnitudes
-from torchlin.tune.edges import edge_text, edges_of_rule
+from torchlin.tune.edges import edge_text, edges_of_rule, without_edges_of
 from torchlin.tune.folds import FOLDS
+from torchlin.tune.identified import lies_on
+from torchlin.tune.own_metrics import OwnMetrics, Values
 from torchlin.tune.rows import SettingRow, best_of
 
 _LEAST_UNFITTED = 1e-8  # Below this 1 − tr H/n, GCV is a quotient of two rounding errors.
@@ -62,7 +64,8 @@ class Choice(NamedTuple):
 class Selection:
     """One algorithm's fixed grid, and a rule that chooses from it. Building it refuses what the rule can't serve."""
 
-    def __init__(self, rule: str, sampler: Sampler, space: SearchSpace) -> None:
+    def __init__(self, rule: str, sampler: Sampler, space: SearchSpace, metrics: OwnMetrics | None = None) -> None:
+        self.metrics = metrics
         self.rule, self.sampler, self.spec, self.space = rule, sampler, sampler.spec, space
         lines, self._is_path = fixed_grid.lines(self.spec, space)
         self._lines: list[list[Job]] = []
@@ -194,10 +197,14 @@ class Selection:
         """The rule's row, with the median of the chosen settings. `oracle` is the best row by the true risk."""
         chosen: list[int] = []
         by_trial: list[float] = []
+        of_metrics: list[Values] = []
         unmet = restricted = 0
         for sample in self.sampler.whole_samples(self.jobs):
             found = self.choose(sample)
-            by_trial += sample.risk(torch.cat([choice.weights for choice in found])).tolist()
+            weights = torch.cat([choice.weights for choice in found])
+            by_trial += sample.risk(weights).tolist()
+            if self.metrics:
+                of_metrics.append(self.metrics.values(sample, weights))
             for choice in found:
                 chosen += choice.settings.tolist()
                 unmet += choice.unmet
@@ -215,10 +222,13 @@ class Selection:
             "the rows that were fitted ruled out some settings, so the choice was among the others": restricted,
         }
         caveats = [Caveat(Kind.OTHER, f"In {trials} trials {text}.") for text, trials in counts.items() if trials]
-        at_ends = edges_of_rule(self.space, self.settings, chosen)
-        return replace(
+        setting = self._as_keys(median)
+        plateaus = {key: flat for key, flat in oracle.plateaus.items() if lies_on(flat, setting[key])}
+        at_ends = without_edges_of(plateaus, edges_of_rule(self.space, self.settings, chosen))
+        row = replace(
             oracle,
-            setting=self._as_keys(median),
+            setting=setting,
+            plateaus=plateaus,
             regularisation=job.plan.regularisation,
             risk=float(curve.reported(curve.risk)[0]),
             risk_se=float(curve.reported(se)[0]),
@@ -237,6 +247,7 @@ class Selection:
             oracle_risk_se=oracle.risk_se,
             choices=choices,
         )
+        return self.metrics.added(row, of_metrics) if self.metrics else row
 
     def _as_keys(self, index: int) -> dict[str, object]:
         return described(self.settings[index])

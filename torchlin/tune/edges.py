@@ -1,7 +1,7 @@
 """Whether a best setting lies where its search ended, and how to search on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from torchlin.algorithms.knobs import Knob, Scale
 from torchlin.messages.wording import number
 from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, Setting, magnitudes
+from torchlin.tune.identified import LEVEL
 from torchlin.tune.minimiser import FLAT
 from torchlin.tune.objective import GridPoint, Risks
 
 BARELY = 0.1  # An estimate whose risk is within this share of that of w = 0 has barely moved.
-_LEVEL = 1e-5  # A risk that its last step lowered by less than this share has levelled off.
 _WIDER, _WIDER_COUNT = 100, 4  # A range that is advised reaches so many times further. A larger count costs time.
 
 
@@ -93,12 +93,12 @@ def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: f
         return None
     if index in risks.searched[1:] and gain <= FLAT and not (at_limit and risks.space.is_in_grid(knob.key)):
         return None
-    if not at_limit and gain <= _LEVEL:
-        return End.EDGE, "" if _has_barely_moved(risks, best) else "The risk has levelled off there."
+    if not at_limit and gain <= LEVEL:
+        return End.EDGE, "" if has_barely_moved(risks, best) else "The risk has levelled off there."
     return End.LIMIT if at_limit else End.EDGE, _lift(risks, knob, best[index], upper)
 
 
-def _has_barely_moved(risks: Risks, best: GridPoint) -> bool:
+def has_barely_moved(risks: Risks, best: GridPoint) -> bool:
     """Whether every setting on the best one's line stays near w = 0, for want of longer steps and not of signal."""
     spec, line = risks.evaluator.spec, sorted(point for point in risks.jobs if risks.line(point) == risks.line(best))
     if not (risks.searched and spec.full_spectrum.signal and len(line) > 1 and risks.jobs[best].plan.loop):
@@ -150,22 +150,17 @@ def _edge(risks: Risks, best: GridPoint, index: int, upper: bool) -> Edge | None
     return Edge(remedy, key, side, End.REACH if refused[at + 1] else None)
 
 
-def _has_no_effect(risks: Risks, best: GridPoint, index: int) -> bool:
-    """Whether all values of this key gave the very same risk, and that is not just the risk of w = 0."""
-    means = [min(map(risks.mean, points)) for points in _tried(risks, best, index).values()]
-    return len(means) > 1 and len(set(means)) == 1 and not _has_barely_moved(risks, best)
-
-
 def edges(risks: Risks, best: GridPoint) -> list[Edge]:
-    found: list[Edge | None] = []
-    for index, axis in enumerate(risks.axes):
-        if _has_no_effect(risks, best, index):
-            found.append(Edge(f"All values of algo.{axis.key} that were tried gave the same risk, so none is best."))
-        else:
-            found += [_edge(risks, best, index, upper) for upper in (False, True)]
-    if _has_barely_moved(risks, best):
+    found = [_edge(risks, best, index, upper) for index in range(len(risks.axes)) for upper in (False, True)]
+    if has_barely_moved(risks, best):
         found.append(Edge(_larger_step(risks)))
     return list(filter(None, found))
+
+
+def without_edges_of(keys: Container[str], found: Sequence[Edge]) -> list[Edge]:
+    """A key that is not identified has no edge. It stays worth a remark that the method refused some of its values."""
+    kept = (edge for edge in found if edge.key not in keys or edge.end in (End.REACH, None))
+    return [edge._replace(end=None) if edge.key in keys else edge for edge in kept]
 
 
 def edges_of_rule(space: SearchSpace, settings: Sequence[Setting], chosen: Sequence[int]) -> list[Edge]:

@@ -136,9 +136,18 @@ class Risks:
             self._trusted, self.by_prediction = {}, True
             self._minimise(method)
 
+    def _is_dense(self, method: str) -> bool:
+        """Every step of a trained path comes free, but each run is slow."""
+        return self.path and method == "train"
+
+    def search_line(self, point: GridPoint, method: str) -> None:
+        """Tune the first knob on this point's line."""
+        dense, others = self._is_dense(method), tuple(point[index] for index in self.searched[1:])
+        minimise_jointly(lambda _: self._problem(point, dense, others), [], dense)
+
     def _minimise(self, method: str) -> None:
         """Try every combination of listed values, and at each one tune the knobs."""
-        dense = self.path and method == "train"  # Every step of a trained path comes free, but each run is slow.
+        dense = self._is_dense(method)
         combinations = list(product(*(range(len(a.values)) if isinstance(a, Listed) else [None] for a in self.axes)))
         if not self.searched:
             return self.evaluate(combinations)

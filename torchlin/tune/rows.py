@@ -1,7 +1,7 @@
 """What tuning measures of each setting, and how it is said."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from torchlin.evaluate.curve import standard_error
 from torchlin.messages.caveats import Caveat, Kind
-from torchlin.messages.wording import brief, keys_text, number
+from torchlin.messages.wording import brief, keys_text, listed, number, value_text
 from torchlin.results import Row
+from torchlin.tune.identified import AS_GOOD
 
 CARRIES_OVER = 1.25  # A tuned setting's risk may be this many times the least, on the trials that it was not tuned on.
 Extended = TypeVar("Extended", bound="SettingRow")
@@ -44,6 +45,9 @@ class SettingRow(Row):
     at_reach: bool = False  # Whether the best setting lies next to one that the method refused.
     by_prediction: bool = False  # Whether the best setting was chosen by predicted risks, and not by the trials.
     remedies: Sequence[str] = ()  # How to search beyond the edge.
+    # The tuned keys that are not identified, each with values far apart that are as good as the best one.
+    plateaus: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    metrics: Mapping[str, Sequence[float]] = field(default_factory=dict)  # The user's own: the mean, and its error.
     variance: float = math.nan
     refusal: str | None = None
     caveats: Sequence[Caveat] = ()
@@ -73,12 +77,26 @@ class SettingRow(Row):
         if self.status == "withheld":  # Its tuning risk is as doubtful, and has only guided the search.
             line["tuning_risk"] = math.nan
         line["note"] = self.refusal or " ".join(caveat.text for caveat in self.caveats) or None
-        if self.rule or self.is_oracle:
-            line |= {"chosen_by": self.rule or "oracle"}
+        line |= self._remarks | self._metric_columns
         for name, bound in self.bounds.items():
             line |= {name: bound.value, f"{name}_applies": bound.applies}
         line |= {added.name: getattr(self, added.name) for added in fields(self)[len(fields(SettingRow)) :]}
         return line | self.setting
+
+    @property
+    def chosen_by(self) -> str | None:
+        """It is None in a study that has no rule, where the oracle goes without saying."""
+        return self.rule or ("oracle" if self.is_oracle else None)
+
+    @property
+    def _remarks(self) -> dict[str, str]:
+        remarks = {"chosen_by": self.chosen_by, "not_identified": ", ".join(self.plateaus)}
+        return {name: text for name, text in remarks.items() if text}
+
+    @property
+    def _metric_columns(self) -> dict[str, float]:
+        pairs = (zip((name, f"{name}_se"), found, strict=True) for name, found in self.metrics.items())
+        return {column: value for pair in pairs for column, value in pair}
 
     @property
     def lost_in_rounding(self) -> bool:
@@ -94,9 +112,15 @@ class SettingRow(Row):
         """The best row's setting, unless every setting diverged."""
         return {} if math.isnan(self.tuning_risk) and not self.rule else self.setting
 
+    def written(self, write: Callable[[Mapping[str, Any]], str]) -> str:
+        """The chosen setting as `write` has it, with a mark after each key that is not identified."""
+        texts = {key: write({key: value}) for key, value in self.chosen.items()}
+        marked = (f"{text} (not identified)" if key in self.plateaus else text for key, text in texts.items() if text)
+        return ", ".join(marked) or "–"
+
     @property
     def setting_text(self) -> str:
-        return keys_text(self.chosen) or "–"
+        return self.written(keys_text)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -104,7 +128,9 @@ class SettingRow(Row):
         found = {key: getattr(self, key) for key in ("n", "risk", "risk_se", "method", "diverged_trials")}
         if self.rule:
             found |= {"oracle_risk": self.oracle_risk, "oracle_risk_se": self.oracle_risk_se, "choices": self.choices}
-        return found | {"setting": self.chosen, "fixed": self.fixed, "edge": self.edge}
+        if self.metrics:
+            found["metrics"] = self._metric_columns
+        return found | self._remarks | {"setting": self.chosen, "fixed": self.fixed, "edge": self.edge}
 
     @property
     def risk_text(self) -> str:
@@ -132,6 +158,22 @@ def best_of(rows: Sequence[Extended]) -> Extended:
 def of_oracle(rows: Sequence[Extended]) -> list[Extended]:
     """The rows of the tuning by the true risk, as they are without study.select."""
     return [replace(row, best=True) if row.is_oracle else row for row in rows if not row.rule]
+
+
+def _at_n(row: SettingRow) -> str:
+    return f"n={brief(row.n)}"
+
+
+def plateau_notes(best: Iterable[SettingRow], place: Callable[[Any], str] = _at_n) -> list[str]:
+    """What it means that keys of these rows are not identified. `place` tells where a row is."""
+    notes = []
+    for row in (row for row in best if row.plateaus):
+        first, *others = (f"{key}={listed(list(map(value_text, values)))}" for key, values in row.plateaus.items())
+        text = f"Not identified in {row.algo} at {place(row)}: {first} give the least risk to within {AS_GOOD:.1%}"
+        if len(row.setting.keys() - row.fixed.keys()) > 1:
+            text += " if the other keys are tuned anew"
+        notes.append("".join([text, ".", *(f" So do {other}." for other in others)]))
+    return notes
 
 
 def warnings_of(rows: Sequence[SettingRow], free: bool = False, with_place: bool = True) -> list[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from torchlin.evaluate.spec import Spec
+from torchlin.messages.wording import brief
 from torchlin.problems.spectrum import Problem, Spectrum
 from torchlin.problems.synthetic import with_auto_dimension
 from torchlin.report.content import Report, Trace
@@ -19,7 +20,7 @@ from torchlin.studies.algorithm_study import AlgorithmStudy
 from torchlin.studies.experiment import Maker, Rows, Unit
 from torchlin.studies.scaling.budget import Allocation, ScalingRow
 from torchlin.studies.scaling.report import report_of
-from torchlin.tune.rows import best_of
+from torchlin.tune.rows import best_of, plateau_notes
 
 MIN_COMPUTE = 16  # A smaller budget leaves no choice worth the name.
 _SIZES = 100, 10_001  # A problem is taken not to depend on n if it is the same at these two.
@@ -88,4 +89,5 @@ class Scaling(AlgorithmStudy):
         winners = {unit: [best_of(found)] for unit, found in searches.items()}
         at = replace(spec, problem=_at_every_n(spec.problem))
         notes = self._held_fixed(winners) + self._of_large_steps(winners)
+        notes += plateau_notes(map(best_of, winners.values()), lambda row: f"compute={brief(row.compute)}")
         return report_of([row for found in rows.values() for row in found], self._introduction(at, searches), notes)

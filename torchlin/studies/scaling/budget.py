@@ -16,6 +16,7 @@ from torchlin.settings.modes import MAX_FEATURES, MAX_SAMPLED_FEATURES
 from torchlin.studies.scaling import line_search
 from torchlin.tune.axes import Axis, Listed, SearchSpace
 from torchlin.tune.best_setting import shared_evaluator, tune, typical_jobs
+from torchlin.tune.identified import plateau
 from torchlin.tune.rows import SettingRow, best_of
 
 _FIRST_POWER = 0.4  # The search starts at about so many features, as a power of the compute.
@@ -158,7 +159,12 @@ class Allocation:
         sizes = sorted(rows[epochs])
         at = sizes.index(best.features)
         at_end = at in (0, len(sizes) - 1) or not (rows[epochs][sizes[at - 1]] and rows[epochs][sizes[at + 1]])
-        best = self._with_edge_of_epochs(typical, replace(best, best=True, at_end=at_end))
+        best = replace(best, best=True, at_end=at_end)
+        profile: dict[float, float] = {each: _risk(rows[each][features]) for each, features in winners.items()}
+        if best.is_given and (flat := plateau(profile, epochs)):
+            best = replace(best, plateaus={**best.plateaus, "algo.epochs": flat})
+        else:
+            best = self._with_edge_of_epochs(typical, best)
         return [best if size == best.features else row for size in sizes if (row := rows[epochs][size])]
 
     def _best_epochs(self, typical: Spec, compute: int, least_risk: line_search.Risk) -> int:

@@ -24,9 +24,10 @@ from torchlin.results import Row
 from torchlin.settings.modes import MAX_N
 from torchlin.studies.worst_case import problems
 from torchlin.studies.worst_case.family import Band, Family, Law
+from torchlin.studies.worst_case.family_settings import Tuned, settings_on
 from torchlin.studies.worst_case.problems import Flat, rounded_down
 from torchlin.studies.worst_case.questions import Case, Question
-from torchlin.studies.worst_case.scoring import WorstRow, scored
+from torchlin.studies.worst_case.scoring import WorstRow, problem_of, scored
 from torchlin.studies.worst_case.search import NO_CASE, Found, Search, leader, loss_of, nelder_mead, with_spectrum
 from torchlin.studies.worst_case.verdict import UNBOUNDED
 
@@ -258,6 +259,7 @@ class FamilyRow(Row):
     family: dict[str, Any]  # As in the summary.
     sizes: list[int]
     ratios: list[float]
+    left_out: Sequence[str] = ()  # The settings that have no formula, and why.
 
     @property
     def exponents(self) -> list[float]:
@@ -270,14 +272,21 @@ class FamilyRow(Row):
         return all(ratio == math.inf for ratio in self.ratios) or all(each >= UNBOUNDED for each in self.exponents)
 
 
-def tuned_on(question: Question, spec: Spec, family: Family) -> FamilyRow:
-    """The check of a family, from the size of `spec` on."""
-    sizes, ratios = [spec.n * factor for factor in CONFIRMED_AT], []
-    for at in (replace(spec, n=n) for n in sizes):
-        case = _as_given(question, at, family.at(at.n))
-        rows = scored(question, case, at, tuning_trials=0) if case else []
-        ratios.append(rows[0].ratio if rows else math.nan)
-    return FamilyRow(family=family.summary, sizes=sizes, ratios=ratios)
+def _tuned(question: Question, spec: Spec, family: Family) -> Tuned:
+    case = _as_given(question, spec, family.at(spec.n))
+    rows = scored(question, case, spec, tuning_trials=0) if case else []
+    return Tuned(replace(spec, problem=problem_of(rows[0])) if rows else spec, rows)
+
+
+def tuned_on(question: Question, spec: Spec, family: Family, far: int | None = None) -> FamilyRow:
+    """The check of a family, from the size of `spec` on. With a `far` size, a confirmed family gains its settings."""
+    checked = [_tuned(question, replace(spec, n=spec.n * factor), family) for factor in CONFIRMED_AT]
+    ratios = [each.rows[0].ratio if each.rows else math.nan for each in checked]
+    row = FamilyRow(family=family.summary, sizes=[each.spec.n for each in checked], ratios=ratios)
+    if not (far and row.is_confirmed):
+        return row
+    settings, left_out = settings_on(question, checked, _tuned(question, replace(spec, n=far), family))
+    return replace(row, family=family._replace(settings=settings).summary, left_out=left_out)
 
 
 def _below_n(family: Family) -> Family:
@@ -301,7 +310,7 @@ def family_from(question: Question, spec: Spec, winner: WorstRow) -> list[Family
         family = _Fit(question, spec, progress, ends).family() if len(ends) == 2 else None
         if not family:
             return []
-        row = tuned_on(question, spec, family)
+        row = tuned_on(question, spec, family, max(ends))
         if not row.is_confirmed and (fewer := _below_n(family)) != family:
-            row = tuned_on(question, spec, fewer)
+            row = tuned_on(question, spec, fewer, max(ends))
         return [row]

@@ -20,11 +20,12 @@ from torchlin.studies.compare import risk_figures
 from torchlin.studies.worst_case.dominance import least_energy
 from torchlin.studies.worst_case.family import Family
 from torchlin.studies.worst_case.family_fit import FamilyRow
+from torchlin.studies.worst_case.family_settings import NEARLY_BEST
 from torchlin.studies.worst_case.questions import Case
 from torchlin.studies.worst_case.scoring import WorstRow, best_among, problem_of
 from torchlin.studies.worst_case.search import SPARE
 from torchlin.studies.worst_case.verdict import RULE, SLOWLY, UNBOUNDED, Judgement, judged
-from torchlin.tune.rows import best_of
+from torchlin.tune.rows import best_of, plateau_notes
 
 Unit = Sequence[WorstRow]  # The rows on the worst problem at one n.
 
@@ -190,6 +191,24 @@ def _family_text(row: FamilyRow | None, method: str) -> str:
     )
 
 
+def _settings_texts(asked: Asked, row: FamilyRow | None) -> list[str]:
+    """The formulas of the settings on a confirmed family, and why any are missing."""
+    if not row:
+        return []
+    by_algo = groupby(Family.restore(row.family).settings, lambda law: law.algo)
+    laws = [f"{listed([law.text for law in own])} for {readable(algo)}" for algo, own in by_algo]
+    given = (
+        f"On this family, the {'worst' if asked.bound else 'best'} setting is about {', and '.join(laws)}. At those "
+        f"sizes, a formula in place of the tuner's setting moves the ratio by at most {NEARLY_BEST - 1:.0%}."
+    )
+    return [*([given] if laws else []), *(f"No formula is given for {text}." for text in row.left_out)]
+
+
+def _replaced(asked: Asked, unit: Unit) -> list[str]:
+    """The algorithms in whose place the estimate 0 counts."""
+    return [algo for side in unit[0].returns_zero for algo in asked.sides[side]]
+
+
 def _notes(asked: Asked, units: Sequence[Unit]) -> list[str]:
     """Where a side returns 0, where sampling is no check, and what was held fixed."""
     of_zero = [
@@ -205,16 +224,16 @@ def _notes(asked: Asked, units: Sequence[Unit]) -> list[str]:
         for row, *_ in units
         if row.is_beyond_sampling
     ]
-    return of_zero + unchecked + held_fixed((row.algo, row.fixed) for unit in units for row in unit if row.best)
+    flat = plateau_notes(row for unit in units for row in unit if row.best and row.algo not in _replaced(asked, unit))
+    return of_zero + unchecked + flat + held_fixed((row.algo, row.fixed) for unit in units for row in unit if row.best)
 
 
 def _ratios_table(asked: Asked, units: Sequence[Unit], words: Words) -> list[list[str]]:
     table = [["n", "worst ratio", "sampled", "at"]]
     for unit in units:
-        replaced = {algo for side in unit[0].returns_zero for algo in asked.sides[side]}
         best = [row for row in unit if row.best]
         texts = {row.algo: words.setting(row) + (f" ({row.edge})" if row.edge else "") for row in best}
-        texts |= dict.fromkeys(replaced, "0 is better")
+        texts |= dict.fromkeys(_replaced(asked, unit), "0 is better")
         settings = (f"{words.algo(algo)}: {text}" for algo, text in texts.items())
         sampled = number(unit[0].sampled_ratio, unit[0].sampled_se)
         table.append([brief(unit[0].n), number(unit[0].ratio), sampled, "; ".join(settings)])
@@ -320,15 +339,14 @@ def _risk_panels(asked: Asked, unit: Unit) -> list[Panel]:
 
 def _repeat(asked: Asked, unit: Unit) -> Repeat:
     """The comparison on the worst problem. With a bound, it tries the worst setting alone."""
-    row, algos = best_of(unit), ",".join(dict.fromkeys(each.algo for each in unit))
+    row, algos = best_of(unit), list(dict.fromkeys(each.algo for each in unit))
     words = ["study=compare", f"problem.noise_var={row.noise_var!r}", f"n={row.n}", f"method={row.method}"]
-    words.append(f"study.algos=[{algos}]")
     if not asked.bound:
-        return Repeat(_table_path(row), words, ("study.set", "study.grid", "study.tune"))
+        return Repeat(_table_path(row), words, ("study.set", "study.grid", "study.tune"), algos)
     words += [f"++study.set.{row.algo}.{key.removeprefix('algo.')}={value}" for key, value in row.setting.items()]
     if "." in asked.bound.name:  # It was given as module.function.
         words.append(f"+overlay.my_bound={asked.bound.name}")
-    return Repeat(_table_path(row), words, (f"study.set.{row.algo}",))
+    return Repeat(_table_path(row), words, (f"study.set.{row.algo}",), algos)
 
 
 def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> Report:
@@ -338,7 +356,11 @@ def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> 
     finding, notes = _finding(asked, judgement, found), _notes(asked, units)
     ratios, bands = _ratios_table(asked, units, FOR_PAPER), _bands_table(last.bands)
     family = fitted if fitted and fitted.is_confirmed else None
-    formula = [_family_text(fitted, last.method)] if judgement.verdict == "unbounded" else []
+    formula = (
+        [" ".join([_family_text(fitted, last.method), *_settings_texts(asked, family)])]
+        if judgement.verdict == "unbounded"
+        else []
+    )
     tex = Family.restore(family.family).tex if family else ""
     of_ratio = {"worst_case": [_ratio_panel(found, family)]}
     of_problem = {"problem": _problem_panels(last), "risks": _risk_panels(asked, units[-1])}

@@ -97,7 +97,7 @@ def _of_tightness(question: Tightness, rows: list[SettingRow]) -> tuple[float, l
     # Of infinite ratios, that of the largest risk is the plainest counterexample.
     worst = max(rows, key=lambda row: (ratio(row, row.tuning_risk), np.nan_to_num(row.tuning_risk)))
     fixed = best_of(own := [row for row in rows if row.algo == worst.algo]).fixed
-    own = [replace(row, best=row is worst, fixed=fixed, edge=None, remedies=()) for row in own]
+    own = [replace(row, best=row is worst, fixed=fixed, edge=None, remedies=(), plateaus={}) for row in own]
     return ratio(worst, worst.risk) or math.nan, own
 
 
@@ -172,13 +172,34 @@ def _at_setting(space: SearchSpace, row: SettingRow, spec: Spec) -> SearchSpace:
     return _only(space, setting)
 
 
+def ratio_moved_by(question: Question, row: SettingRow, changes: Setting, spec: Spec) -> float:
+    """The factor, up or down, by which other values of some of the row's keys move the ratio on the spec's problem.
+
+    It is infinite if their risk would come with a warning, or if the bound doesn't apply to them.
+    """
+    space = next(scan.space for scan in question.scans if scan.space.name == row.algo)
+    try:
+        space = _at_setting(space, replace(row, setting={**row.setting, **changes}), spec)
+        other = best_of(tune(shared_evaluator(spec, [space], 0), space, LABEL, isinstance(question, Tightness)))
+    except SettingError:
+        return math.inf
+    numbers = [row.risk, other.risk]
+    if isinstance(question, Tightness):
+        if not ((bound := other.bounds.get(question.bound)) and bound.applies):
+            return math.inf
+        numbers = [float(question.ratio(each.risk, each.bounds[question.bound].value)) for each in (row, other)]
+    if not (_is_sound(other) and min(numbers) > 0):
+        return math.inf
+    return max(numbers) / min(numbers) if min(numbers) < math.inf else 1.0
+
+
 class _Sampled(NamedTuple):
     ratio: float = math.nan
     se: float = math.nan
     has_heavy_tail: bool = False  # Then there is no ratio.
 
 
-def _in_ratio(question: Question, rows: Sequence[WorstRow]) -> list[SettingRow | None]:
+def in_ratio(question: Question, rows: Sequence[WorstRow]) -> list[SettingRow | None]:
     """The rows whose risks make the ratio, with None for a side that returns 0."""
     if not isinstance(question, Dominance):
         return [best_of(rows)]
@@ -190,7 +211,7 @@ def _in_ratio(question: Question, rows: Sequence[WorstRow]) -> list[SettingRow |
 
 def _sample(question: Question, rows: Sequence[WorstRow], spec: Spec) -> _Sampled:
     """The ratio on the reported trials, at the settings found."""
-    chosen, spaces = _in_ratio(question, rows), {scan.space.name: scan.space for scan in question.scans}
+    chosen, spaces = in_ratio(question, rows), {scan.space.name: scan.space for scan in question.scans}
     fixed = {row.algo: _at_setting(spaces[row.algo], row, spec) for row in chosen if row}
     evaluator = shared_evaluator(spec, list(fixed.values()), 0) if fixed else None
     sampled = {
