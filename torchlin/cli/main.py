@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchlin import __version__
-from torchlin.cli import mistakes, naming, resume, sweep
+from torchlin.cli import mistakes, naming, quoting, resume, sweep
 from torchlin.cli.signals import Terminated, interruptible
 from torchlin.messages.pipes import prepare_output
 from torchlin.settings import keys
@@ -60,7 +60,7 @@ def _compose_algorithms(settings: dict[str, Any]) -> None:
             study[key] = [study[key]]
         for place, entry in enumerate(study[key] if isinstance(study[key], list) else ()):
             label, _, name = str(entry).rpartition(":")
-            algo = hydra.compose(overrides=[f"+algo={name}"]).algo
+            algo = hydra.compose(overrides=[f"+algo={quoting.as_name(name)}"]).algo
             settings.setdefault("algos", {})[label or name] = OmegaConf.to_container(algo, resolve=True)
             study[key][place] = label or name
             if label:
@@ -136,7 +136,7 @@ def _parse(words: list[str]) -> Namespace:
     """Leave sys.argv as Hydra needs it: its parser rejects a flag between two overrides."""
     arguments = get_args_parser().parse_intermixed_args(words)
     flags = [word for word in words if word not in arguments.overrides]
-    arguments.overrides = list(map(mistakes.as_meant, arguments.overrides))
+    arguments.overrides = quoting.as_meant(arguments.overrides, arguments.config_dir)
     sys.argv[1:] = flags + arguments.overrides
     return arguments
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -38,25 +37,6 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def as_meant(override: str) -> str:
-    """Rewrite a word of the command line so that Hydra reads it as the user means it.
-
-    A path is put in quotes. Without them, Hydra would read out=1.10 as the number 1.1, and refuse accents and
-    brackets. The word study=null becomes ~study, which is Hydra's way to choose no study.
-    """
-    if override == "study=null":
-        return "~study"
-    key, _, value = override.partition("=")
-    if key_of(key) in ("study.algos", "study.against") and value.startswith("{"):
-        raise SettingError(f"{key} takes a list. Give labels as in '{key}=[first:ridge,second:ridge]'.")
-    is_input_path = key_of(key) in ("problem.path", "study.path") and "," not in value  # A comma lists several.
-    is_path = key_of(key) == "out" or is_input_path
-    is_quoted = value.startswith(("'", '"'))
-    if is_path and value and not is_quoted:
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
-    return override
-
-
 def named_files(folder: Path) -> list[Path]:
     """The YAML files in a user's folder that the command line names, and those that they include."""
     others, named = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")], list[Path]()
@@ -77,6 +57,11 @@ def check_keys(settings: Mapping[str, Any]) -> None:
     flag("resume", settings["resume"])
     if settings["out"] in (None, ""):
         raise SettingError("out is empty. Give a folder, or leave the key out for a new one under outputs/.")
+    for group in "problem", "study":
+        node = settings.get(group)
+        is_ours = isinstance(node, dict) and str(node.get("_target_")).startswith("torchlin.")
+        if is_ours and isinstance(path := settings[group].get("path"), int | float):
+            raise SettingError(f"YAML has read {group}.path as {path}, which is no text. Put the path in quotes.")
     if settings.get("study") is None:
         settings["study"] = None  # type: ignore[index]
         return

@@ -39,6 +39,8 @@ def _same(given: Any, saved: Any) -> bool:
     """Whether two values are equal as settings, as n=1e3 and n=1000 are."""
     if isinstance(given, list) and isinstance(saved, list):
         return len(given) == len(saved) and all(map(_same, given, saved))
+    if isinstance(given, str) and isinstance(saved, str):  # The names 1.10 and 1.1 differ.
+        return given == saved
     try:
         return given == saved or Decimal(str(given)) == Decimal(str(saved))
     except InvalidOperation:

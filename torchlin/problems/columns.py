@@ -3,27 +3,33 @@
 import difflib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from torchlin.problems.tables.cells import is_numeric, text_of
 from torchlin.problems.tables.reading import listed
 from torchlin.settings.checks import SettingError
 
 _PLACE = re.compile(r"-?[0-9]+")
+_ODD_NUMBER = re.compile(r"[+-]?(0\w+|\d[\d.]*[_:][\d_:.]*)(?<!:)")  # YAML may read it otherwise than `float` does.
 _UNNAMED = re.compile(r"#?|unnamed: [\d.]+", re.IGNORECASE)  # No name, or the one that pandas gives such a column.
 _UNNAMED_FIRST = re.compile(r"unnamed: 0[\d.]*", re.IGNORECASE)  # Pandas' name for one that came first in its file.
+
+
+Name = str | float  # Of a column. YAML and Python give a number for a name such as 3 or 1.10 that has no quotes.
 
 
 class Keys(NamedTuple):
     """The keys of `Data` that say how its columns are read."""
 
-    target: str
-    drop: Sequence[str]
-    keep: Sequence[str]
-    categorical: Sequence[str]
+    target: Name
+    drop: Sequence[Name]
+    keep: Sequence[Name]
+    categorical: Sequence[Name]
     missing: str
     header: bool
 
@@ -39,14 +45,28 @@ class Roles(NamedTuple):
     row_names: list[int]
 
 
-def _matching(name: str, columns: list[str], is_numbered: bool) -> list[int]:
+def _reads_as(column: str, number: float) -> bool:
+    """Whether Python or YAML reads the column's name as this number. To YAML, 010 is 8 and 1:30 is 90."""
+    with suppress(ValueError):
+        if float(column) == number:
+            return True
+    with suppress(ValueError):
+        return bool(_ODD_NUMBER.fullmatch(column)) and yaml.safe_load(column.replace("o", "")) == number
+    return False
+
+
+def _matching(given: Name, columns: list[str], is_numbered: bool) -> list[int]:
     """The places of the columns of exactly this name, or else of those that have it in another letter case.
 
     Numbered columns are found by their place, where -1 is the last.
     """
+    name = text_of(given)
     if is_numbered and _PLACE.fullmatch(name):
         return [int(name) % len(columns)] if -len(columns) <= int(name) < len(columns) else []
-    name = text_of(name)
+    if not isinstance(given, str) and (others := [each for each in columns if each != name and _reads_as(each, given)]):
+        raise SettingError(
+            f"the number {name} may mean the column {others[0]}. Give the name as text, in quotes: '{others[0]}'."
+        )
     alike = [place for place, column in enumerate(columns) if column.casefold() == name.casefold()]
     spellings = sorted({columns[place] for place in alike})
     if len(spellings) > 1 and name not in spellings:
@@ -54,13 +74,13 @@ def _matching(name: str, columns: list[str], is_numbered: bool) -> list[int]:
     return [place for place in alike if columns[place] == name] or alike
 
 
-def chosen(key: str, names: Sequence[str], columns: list[str], is_numbered: bool) -> list[int]:
+def chosen(key: str, names: Sequence[Name], columns: list[str], is_numbered: bool) -> list[int]:
     """The places of the columns that a key lists. A name that no column has is refused."""
     places = set()
     for name in names:
         if not (found := _matching(name, columns, is_numbered)):
             spellings = {column.casefold(): column for column in columns}
-            close = difflib.get_close_matches(name.casefold(), spellings, n=1)
+            close = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
             remedy = f"Did you mean {spellings[close[0]]}?" if close else f"{listed('It has the columns', columns)[0]}."
             raise SettingError(f"{key} lists {name}, and no column has that name. {remedy}")
         places.update(found)

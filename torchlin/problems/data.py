@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import compress
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from torchlin.machine import memory
 from torchlin.messages.progress import task
 from torchlin.problems import examples
-from torchlin.problems.columns import Keys
+from torchlin.problems.columns import Keys, Name
 from torchlin.problems.copies import distinct_rows, first_rows
 from torchlin.problems.population import Fit, Population, linear_fit, rbf_fit
 from torchlin.problems.precision import rounding_errors
@@ -40,11 +40,19 @@ def _require_in_range(what: str, values: Array, limits: tuple[float, float], rem
         )
 
 
-def _column_names(key: str, value: Any) -> tuple[str, ...]:
-    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if isinstance(value, Mapping) or any(isinstance(name, bool) or not isinstance(name, str | Real) for name in names):
-        raise SettingError(f"{key}={value} is not allowed. Give a list of columns, such as [id,name] or [0,3].")
-    return tuple(map(str, names))
+def _column_name(key: str, name: Any) -> Name:
+    """A number stays one, since it may have been written in another way than its column's name."""
+    if isinstance(name, bool) or not isinstance(name, str | Real):
+        raise SettingError(
+            f"{key} has {name}, which is not the name of a column. Give a list of columns such as [id,name] or "
+            "[0,3], or one column for problem.target. In YAML, put a name such as no or null in quotes."
+        )
+    return str(name) if isinstance(name, str) else cast(float, name)
+
+
+def _column_names(key: str, value: Any) -> tuple[Name, ...]:
+    names = value if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+    return tuple(_column_name(key, name) for name in names)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,6 +89,7 @@ class Data(ProblemKeys):
     def __post_init__(self) -> None:
         if (self.path is None) == (self.X is None) or (self.path is not None and self.y is not None):
             raise SettingError("The data come from problem.path, or else from X and y. Give one of the two.")
+        _column_name("problem.target", self.target)
         for key in "drop", "keep", "categorical":
             settle(self, **{key: _column_names(f"problem.{key}", getattr(self, key))})
         choice("problem.missing", self.missing, ("refuse", "drop"))
@@ -98,8 +107,7 @@ class Data(ProblemKeys):
     @cached_property
     @task(note="preparing the data set")
     def _population(self) -> Population:
-        drop, keep, categorical = (list(map(str, names)) for names in (self.drop, self.keep, self.categorical))
-        keys = Keys(str(self.target), drop, keep, categorical, self.missing, self.header)
+        keys = Keys(self.target, self.drop, self.keep, self.categorical, self.missing, self.header)
         try:
             if self.path is None:
                 return self._of(examples.from_arrays(self.X, self.y, keys))

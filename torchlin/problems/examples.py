@@ -147,7 +147,7 @@ def from_arrays(X: Any, y: Any, keys: Keys) -> Examples:
     if y is None:
         return _from_sheet(Sheet(table), keys, is_numbered)
     roles = roles_of(table, keys, is_numbered, has_labels=False)
-    sheet = Sheet(_with_labels(table, X, y, roles.features, keys.target))
+    sheet = Sheet(_with_labels(table, X, y, roles.features, str(keys.target)))
     return _examples(sheet, roles._replace(target=[table.shape[1]]), keys)
 
 
