@@ -211,7 +211,7 @@ def test_a_risk_that_is_lost_in_rounding_is_withheld(algo, problem, n, few_point
         (GD(lr=5), 100, "can't see divergence"),
         (MultiEpochSGD(momentum=0.5), 100, "for one pass only"),
         (MultiEpochSGD(order=lambda n, epoch, rng: np.arange(n)), 100, "order of your own"),
-        (MultiEpochSGD(epochs=257), 100, "at most 256 epochs"),
+        (MultiEpochSGD(epochs=257, schedule=lambda *_: 1), 100, "at most 256 epochs"),
         (MultiEpochSGD(lr="3/trace"), 1e6, "unstable step"),
         (MultiEpochSGD(epochs=1, lr="3/trace", schedule="linear"), 1e6, "unstable step"),
         (OLS(), 100, "infinite"),

@@ -19,7 +19,8 @@ from torchlin.settings.checks import SettingError, flag, real, settle, whole
 from torchlin.settings.modes import Needs
 
 _MAX_BLOCK = 4096  # A block holds several matrices of this size squared.
-_EPOCHS = Knob("epochs", 1, 16, (1, 64), integer=True)
+_ANY_EPOCHS = Knob("epochs", 1, 16, (1, 1e30), integer=True)
+_EPOCHS = replace(_ANY_EPOCHS, limits=(1, 64), predicted=_ANY_EPOCHS)  # On a sample, each epoch takes its time.
 _MOMENTUM = Knob("momentum", 1, 10, (1, 1e12), scale=Scale.MEMORY)
 
 

@@ -14,6 +14,7 @@ from torchlin.problems.spectrum import Array
 Complex = NDArray[np.complex128]
 
 PRECISION = 5e-14  # The error of Talbot's contour and of the circles, as measured in the tests.
+_DECAYED = 32  # A hyperbola ends where e^(tz) has fallen to e^-32, which is about that error.
 _RADIUS_OF_256 = 1.08  # The circle of 256 nodes has this radius. The others have the same radius^nodes, and so error.
 
 
@@ -55,6 +56,18 @@ def _circle(nodes: int) -> Contour:
     radius = _RADIUS_OF_256 ** (256 / nodes)
     point = radius * np.exp(2j * np.pi * (np.arange(nodes // 2) + 0.5) / nodes).astype(complex)
     return Contour(radius - 1, point - 1, point / (nodes * (point - 1)))
+
+
+def hyperbola(shortest: float, longest: float, spacing: float) -> Contour:
+    """Return the contour z(u) = a(1 + sin(iu − π/4)), which suits e^(tz) for all times t between the two given.
+
+    Its nodes are at evenly spaced u, and so grow geometrically. The error is about exp(−π²/(2·spacing)).
+    """
+    a = 1 / longest
+    end = np.arccosh(2**0.5 * (1 + _DECAYED * longest / shortest))
+    angle = 1j * spacing * (np.arange(np.ceil(end / spacing)) + 0.5) - np.pi / 4
+    z = a * (1 + np.sin(angle))
+    return Contour(a, z, spacing * a * np.cos(angle) / (2 * np.pi * z))
 
 
 def _through_spectrum(step: float = 0.25, nodes: int = 40) -> Contour:

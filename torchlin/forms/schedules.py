@@ -1,13 +1,14 @@
 """Schedules: the factor on the step size at step 1, 2, …, and its stages, which are runs of equal factors."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, groupby, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from torchlin.forms import scan
 from torchlin.problems.spectrum import Array
@@ -20,7 +21,15 @@ Stage = tuple[int, float]  # (length, factor)
 _KEY = "algo.schedule"
 _MAX_LISTED = 10**6  # Up to so many steps of a built-in function are listed, which takes about a second.
 _MAX_STRETCHES = 50_000  # The cutting of a schedule gives up after it has looked at so many stretches.
+_FEW_STEPS = 8  # Fewer are averaged one by one, and more by Simpson's rule.
 _PLACES = (0, 97, 211, 383, 498, 641, 757, 883, 997)  # Where a stretch is sampled: unevenly, so that no period hides.
+
+
+class Corners(NamedTuple):
+    """The steps after which a built-in schedule jumps or bends. Between them it is smooth."""
+
+    once: tuple[int, ...] = ()
+    each_epoch: tuple[int, ...] = ()  # Counted from the epoch's start.
 
 
 def check_log_base(key: str, base: Any) -> LogBase:
@@ -76,6 +85,19 @@ class Halving:
     def stages(self) -> Iterator[Stage]:
         return (each for _ in range(self.repeats) for each in _halving_stages(self.period, self.log_base))
 
+    def sum_until(self, step: int) -> float:
+        periods, left = divmod(step, self.period or 1)
+        total = 0.0
+        for length, factor in _halving_stages(self.period, self.log_base):
+            total += factor * (periods * length + min(left, length))
+            left = max(left - length, 0)
+        return total
+
+    @property
+    def corners(self) -> Corners:
+        ends = tuple(accumulate(length for length, _ in _halving_stages(self.period, self.log_base)))
+        return Corners(once=ends) if self.repeats == 1 else Corners(each_epoch=ends)
+
 
 @dataclass(frozen=True)
 class Harmonic:
@@ -90,6 +112,15 @@ class Harmonic:
     def stages(self) -> Iterator[Stage]:
         return ((self.period, 1 / (done + 1)) for done in range(self.periods))
 
+    def sum_until(self, step: int) -> float:
+        periods, left = divmod(step, self.period or 1)
+        harmonic_number = scipy.special.digamma(periods + 1.0) + np.euler_gamma if periods > 1 else periods
+        return float(self.period * harmonic_number + left / (periods + 1))
+
+    @property
+    def corners(self) -> Corners:
+        return Corners(each_epoch=(self.period,) if self.periods > 1 else ())
+
 
 def _not_a_factor(value: float, step: int) -> SettingError:
     return SettingError(f"algo.schedule returned {value} at step {step}. Return a number from 0 up.")
@@ -103,8 +134,7 @@ class Stepwise:
     total: int
     per_epoch: int
     breaks: tuple[int, ...] = ()  # The steps at which the user says that it may jump.
-    # Of a built-in one, which needs no scan: a function that gives the steps after which it jumps or bends.
-    corners: Callable[[], Iterable[int]] | None = field(default=None, compare=False, repr=False)
+    corners: Corners | None = None  # Of a built-in one, which needs no scan.
 
     @property
     def is_built_in(self) -> bool:
@@ -139,8 +169,8 @@ class Stepwise:
 
     @cached_property
     def scanned(self) -> scan.Scan:
-        if self.corners or not self.total:
-            return scan.Scan({step for step in (self.corners or tuple)() if 0 < step < self.total})
+        if self.is_built_in or not self.total:
+            return scan.Scan(set())
         return scan.shared(
             self.shape,
             (self.total, self.per_epoch, self.breaks),
@@ -157,9 +187,13 @@ class Stepwise:
 
         The scan gives stretches on which the factor is smooth. They are halved further, on a few steps of each.
         """
-        ends, smooth = [0], set(self.scanned.edges(self.breaks, self.total))
+        epochs, (once, each_epoch) = range(0, self.total, self.per_epoch), self.corners or Corners()
+        if self.total > _MAX_STRETCHES * self.per_epoch:
+            raise scan.too_rough(_KEY)
+        ends, smooth = [0], {*self.scanned.edges(self.breaks, self.total), *once}
+        smooth |= {start + place for place in each_epoch for start in epochs}
         bottom, top = 0.0, math.inf  # The range of the factor in the last stretch that was accepted.
-        pending = list(pairwise(sorted({*smooth, *range(0, self.total + 1, self.per_epoch)})))[::-1]
+        pending = list(pairwise(sorted({*smooth, *epochs, self.total})))[::-1]
         for _ in range(_MAX_STRETCHES):
             if not pending:
                 return ends
@@ -180,6 +214,28 @@ class Stepwise:
 Schedule = Halving | Harmonic | Stepwise
 
 
+def mean_factor(schedule: Schedule, start: int, stop: int) -> float:
+    """Over the steps in (start, stop], where the schedule is constant or smooth. It is by Simpson's rule."""
+    factor = schedule.factor
+    if not isinstance(schedule, Stepwise):
+        return factor(stop)
+    if stop - start < _FEW_STEPS:
+        return sum(map(factor, range(start + 1, stop + 1))) / (stop - start)
+    middle = factor((start + stop + 1) // 2) + factor((start + stop + 2) // 2)
+    return (factor(start + 1) + 2 * middle + factor(stop)) / 6
+
+
+def _of_longer(step: int, total: int, per_epoch: int, schedule: Schedule) -> float:
+    return schedule.factor(step)
+
+
+def shortened(schedule: Schedule, total: int, per_epoch: int) -> Stepwise:
+    """The first `total` steps of a built-in schedule."""
+    once, each_epoch = schedule.corners or Corners()
+    corners = Corners(tuple(step for step in once if step < total), each_epoch)
+    return Stepwise(partial(_of_longer, schedule=schedule), total, per_epoch, corners=corners)
+
+
 def linear(step: int, total: int, per_epoch: int) -> float:
     return (total - step + 1) / total  # In integers, to keep its digits near the end.
 
@@ -196,7 +252,7 @@ def _wsd(total: int, per_epoch: int, decay: float) -> Schedule:
     if decay * total <= 1:
         return Harmonic(total)
     shape = partial(stable_then_linear, decay=decay)
-    return Stepwise(shape, total, per_epoch, corners=lambda: [total + 1 - math.ceil(decay * total)])
+    return Stepwise(shape, total, per_epoch, corners=Corners((total + 1 - math.ceil(decay * total),)))
 
 
 def _after_warm_up(step: int, total: int, per_epoch: int, schedule: Schedule, share: float) -> float:
@@ -206,15 +262,10 @@ def _after_warm_up(step: int, total: int, per_epoch: int, schedule: Schedule, sh
 def warmed_up(schedule: Schedule, share: float, total: int, per_epoch: int) -> Stepwise:
     """The schedule, times a factor that rises linearly to 1 over this share of the steps."""
     shape = partial(_after_warm_up, schedule=schedule, share=share)
-    if isinstance(schedule, Stepwise) and not schedule.corners:
-        return Stepwise(shape, total, per_epoch, schedule.breaks)
-    return Stepwise(shape, total, per_epoch, corners=partial(_corners_with, schedule, int(share * total)))
-
-
-def _corners_with(schedule: Schedule, step: int) -> list[int]:
-    if isinstance(schedule, Stepwise):
-        return [step, *schedule.scanned.ends]
-    return [step, *accumulate(length for length, _ in schedule.stages())]
+    breaks, corners = schedule.breaks if isinstance(schedule, Stepwise) else (), schedule.corners
+    if corners is not None:
+        corners = corners._replace(once=(*corners.once, min(int(share * total), total)))
+    return Stepwise(shape, total, per_epoch, breaks, corners)
 
 
 class Given(NamedTuple):
@@ -234,8 +285,8 @@ SCHEDULES: dict[str, Callable[[Given], Schedule]] = {
     "paper": lambda run: Halving(run.total, run.log_base),
     "restart": lambda run: Halving(run.per_epoch, run.log_base, run.epochs),
     "constant": lambda run: Harmonic(run.total),
-    "linear": lambda run: Stepwise(linear, run.total, run.per_epoch, corners=tuple),
-    "cosine": lambda run: Stepwise(cosine, run.total, run.per_epoch, corners=tuple),
+    "linear": lambda run: Stepwise(linear, run.total, run.per_epoch, corners=Corners()),
+    "cosine": lambda run: Stepwise(cosine, run.total, run.per_epoch, corners=Corners()),
     "wsd": lambda run: _wsd(run.total, run.per_epoch, run.decay),
     "inverse_epoch": lambda run: Harmonic(run.per_epoch, run.epochs),
 }

@@ -3,24 +3,24 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from torchlin.forms.epoch_groups import Group, groups
 from torchlin.forms.linear import Gradient, LinearForm, Matrices, entries_of, lengths
 from torchlin.forms.loop_description import Deferred, Loop
 from torchlin.forms.scan import TooRough
-from torchlin.forms.schedules import Halving, Schedule, Stepwise, cosine, linear
+from torchlin.forms.schedules import Halving, Schedule, Stepwise, cosine, linear, mean_factor, shortened
 from torchlin.problems.spectrum import Array
 from torchlin.settings.modes import MAX_LOOP_STEPS
 
 _MIDPOINTS = 4096  # Of the rule for the total time, where nothing better is quick.
 _FINE_RATIO = 1.05  # A long schedule is summed over stretches in which it varies by at most this factor,
 _FINE_SHARE = 1e-9  # or whose factors sum to less than this share of the number of steps.
-_FEW_STEPS = 8  # Fewer are averaged one by one, and more by Simpson's rule.
-_MANY_EPOCHS = 256  # Beyond these, the stages of a schedule are too many to be summed for every setting.
+_MANY_EPOCHS = 256  # Beyond these, a built-in schedule is not looked at in each epoch.
 _EIGENVALUES = 257  # At which the growth of the error is looked at.
 _NEGLIGIBLE_MOVE = 0.01  # The step size may vary freely in a cell if λ₁ times the sum of its steps is less than this.
 
@@ -77,7 +77,7 @@ class Visits(LinearForm):
         return "algo.schedule" if isinstance(self.schedule, Stepwise) and self.schedule.scanned.is_random else None
 
     @property
-    def _is_own(self) -> bool:
+    def has_own_schedule(self) -> bool:
         """Whether the schedule is a user's function."""
         return isinstance(self.schedule, Stepwise) and not self.schedule.is_built_in
 
@@ -118,32 +118,40 @@ class Visits(LinearForm):
 
     def mean_rates(self, edges: Sequence[int]) -> Array:
         """Between steps that include the ends of the `stretches`, by Simpson's rule."""
-        if not isinstance(self.schedule, Stepwise):
-            return np.array([self.rate(stop) for stop in edges[1:]])
-
-        factor = self.schedule.factor
-
-        def mean(start: int, stop: int) -> float:
-            if stop - start < _FEW_STEPS:
-                return sum(map(factor, range(start + 1, stop + 1))) / (stop - start)
-            middle = factor((start + stop + 1) // 2) + factor((start + stop + 2) // 2)
-            return (factor(start + 1) + 2 * middle + factor(stop)) / 6
-
-        return self.lr * np.array([mean(*pair) for pair in pairwise(edges)])
+        return self.lr * np.array([mean_factor(self.schedule, *pair) for pair in pairwise(edges)])
 
     @cached_property
     def _fine_stretches(self) -> list[int]:
         return self.stretches(_FINE_RATIO, _FINE_SHARE * self.lr * self.last_step)
 
+    @property
+    def _is_in_groups(self) -> bool:
+        """Whether its schedule is summed over groups of epochs, since those are too many to be looked at."""
+        return not self.has_own_schedule and self.batches.epochs > _MANY_EPOCHS
+
+    def _fine_groups(self, steps: Sequence[int]) -> list[Group]:
+        return groups(self.schedule, self.batches, steps, _FINE_RATIO, _FINE_SHARE * self.last_step)
+
+    def _sums_by_groups(self, steps: Sequence[int]) -> Array:
+        total, sums = 0.0, {0: 0.0}
+        for group in self._fine_groups(steps):
+            so_far = total + group.repeats * np.cumsum(group.factors * lengths(group.places))
+            sums |= zip(group.ends, so_far, strict=True)
+            total = so_far[-1]
+        return self.lr * np.array([sums[step] for step in steps])
+
     def step_sums(self, steps: Sequence[int]) -> Array:
         """Σ_{s≤t} η_s for each of the ascending steps t."""
-        if isinstance(self.schedule, Stepwise):
-            if (factors := self.schedule.listed) is not None:
-                return self.lr * np.append(0, factors.cumsum())[list(steps)]
-            with suppress(TooRough) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
-                edges = sorted({*self._fine_stretches, *steps})
-                so_far = np.cumsum([0, *self.mean_rates(edges) * lengths(edges)])
-                return so_far[[bisect_left(edges, step) for step in steps]]
+        if not isinstance(self.schedule, Stepwise):
+            return self.lr * np.array([self.schedule.sum_until(step) for step in steps])
+        if (factors := self.schedule.listed) is not None:
+            return self.lr * np.append(0, factors.cumsum())[list(steps)]
+        if self._is_in_groups:
+            return self._sums_by_groups(steps)
+        with suppress(TooRough) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
+            edges = sorted({*self._fine_stretches, *steps})
+            so_far = np.cumsum([0, *self.mean_rates(edges) * lengths(edges)])
+            return so_far[[bisect_left(edges, step) for step in steps]]
         sums, row, done, total = np.zeros(len(steps)), 0, 0, 0.0
         for length, lr in self.stages():
             while row < len(steps) and steps[row] <= done + length:
@@ -159,24 +167,34 @@ class Visits(LinearForm):
             return 0.0
         if isinstance(self.schedule, Stepwise) and self.schedule.shape in (linear, cosine):
             return self.lr * (total + 1) / 2  # The first factor is 1, and the others pair up to 1.
-        if self._is_own or self.batches.epochs <= _MANY_EPOCHS:
-            with suppress(TooRough):
-                return float(self.step_sums([total])[0])
+        if isinstance(self.schedule, Stepwise) and self._is_in_groups:
+            return float(self._sums_by_groups([total])[0])
+        with suppress(TooRough):
+            return float(self.step_sums([total])[0])
         points = min(total, _MIDPOINTS)
         return sum(self.rate((2 * i + 1) * total // (2 * points) + 1) * total / points for i in range(points))
 
     def largest_rate(self) -> float:
         if not self.last_step:
             return 0.0
-        if not isinstance(self.schedule, Stepwise):
-            return max(lr for _, lr in self.stages())
-        if self.schedule.shape in (linear, cosine):
-            return self.lr
+        if not isinstance(self.schedule, Stepwise) or self.schedule.shape in (linear, cosine):
+            return self.rate(1)
+        if self._is_in_groups:
+            return self.lr * max(float(group.factors.max()) for group in self._fine_groups([self.last_step]))
         if (factors := self.schedule.listed) is not None:
             return self.lr * float(factors.max())
         with suppress(TooRough) if self.last_step <= MAX_LOOP_STEPS else nullcontext():
             return max(self.rate(step) for start, stop in pairwise(self._fine_stretches) for step in (start + 1, stop))
         return max(lr for _, lr in self.stages())
+
+    def first_epochs(self, epochs: int) -> "Visits":
+        """The start of a run with a built-in schedule, as a run of its own."""
+        if epochs == self.batches.epochs:
+            return self
+        batches, after = replace(self.batches, epochs=epochs), self.average_after
+        schedule = shortened(self.schedule, batches.steps, batches.per_epoch)
+        after = after if after is not None and after < batches.steps else None
+        return replace(self, batches=batches, schedule=schedule, average_after=after)
 
     def growth(self, top: float) -> float:
         if not self.batches.is_full or self.last_step < 2 or self.largest_rate() * (top + self.weight_decay) <= 1:

@@ -58,15 +58,17 @@ class SearchSpace:
     def at(self, setting: Setting | None = None) -> Algorithm:
         return self.make({**self.fixed, **(setting or {})})
 
+    def _for_method(self, spec: Spec, knob: Knob) -> Knob:
+        is_given = knob.key in self.fixed or knob.key in self.grid
+        return knob.predicted if spec.method == "predict" and knob.predicted and not is_given else knob
+
     def _declared(self, spec: Spec, setting: Setting | None) -> Sequence[Knob]:
         if not hasattr(algo := self.at(setting), "plan"):
             raise SettingError(f"{self.name} has no method plan(scales). Give an algorithm such as gd.")
         found = (algo.knob(spec.scales()) if isinstance(algo, Tunable) else None) or []
         if isinstance(found, Knob):
-            is_given = found.key in self.fixed or found.key in self.grid
-            if spec.method == "predict" and found.predicted and not is_given:
-                found = found.predicted
-            return [found, *found.free] if self.free else [found]
+            found = self._for_method(spec, found)
+            return [found, *(self._for_method(spec, knob) for knob in found.free)] if self.free else [found]
         if not (isinstance(found, list | tuple) and all(isinstance(knob, Knob) for knob in found)):
             raise SettingError(f"The method knob of {self.name} returned {found!r}. Return a Knob, or a list of them.")
         return found

@@ -30,8 +30,9 @@ _MAX_RATIO = 2  # The extrapolation takes two levels to differ by at most this f
 # The steps of a curve.
 _LOG_ALL_UNTIL = 100  # A run of at most so many steps is logged at every step.
 _PARTS_OF_ONE_PASS = 32  # One pass is logged at the ends of so many equal parts.
-_PARTS_OF_RUN = 64  # Several epochs are cut into at most so many parts in all, unless there are more epochs,
+_PARTS_OF_RUN = 64  # Several epochs are cut into at most so many parts in all,
 _PARTS_OF_EPOCH = 8  # and each epoch into at most so many.
+_PARTS_OF_MANY = 16  # More epochs are cut into so many equal parts, and the first into as many that grow geometrically.
 EARLY_PART = 64  # A run's early part is the first 64th of an epoch, in which next to no row is met twice.
 _EARLY_STEPS = 24  # It is logged at so many geometrically spaced steps.
 
@@ -68,7 +69,12 @@ def logged_steps(form: LinearForm) -> list[int]:
     if total <= _LOG_ALL_UNTIL:
         return list(range(total + 1))
     parts = _PARTS_OF_ONE_PASS if epochs == 1 else max(min(_PARTS_OF_RUN // epochs, _PARTS_OF_EPOCH), 1)
-    steps = {index * per_epoch // parts for index in range(parts * epochs + 1)}
+    if epochs <= _PARTS_OF_RUN:
+        steps = {index * per_epoch // parts for index in range(parts * epochs + 1)}
+    else:
+        ends = {index * epochs // _PARTS_OF_MANY for index in range(_PARTS_OF_MANY + 1)}
+        ends |= {round(end) for end in np.geomspace(1, epochs / _PARTS_OF_MANY, _PARTS_OF_MANY)}
+        steps = {end * per_epoch for end in ends}
     steps |= {round(step) for step in np.geomspace(1, max(per_epoch / EARLY_PART, 1), _EARLY_STEPS)}
     if (after := form.averaged_from) is not None:
         steps.add(after)

@@ -24,8 +24,8 @@ _CLEAR_JUMP = 1 / 4  # An uneven cell is cut at its largest jump if that is this
 _SPREAD_SLACK, _LENGTH_SLACK = 1 + 1e-9, 1.001  # A cell that is just at a limit is not cut.
 _MAX_EDGES = 10**4  # The cutting stops here, which is more than the mean field accepts.
 
-_LEAST_H = 1e-140  # h is raised to this, so that h² doesn't underflow.
-_LARGEST_H = 1 - 1e-7  # h is lowered to this, so that D stays below 1 in float64.
+LEAST_H = 1e-140  # h is raised to this, so that h² doesn't underflow.
+LARGEST_H = 1 - 1e-7  # h is lowered to this, so that D stays below 1 in float64.
 _DECAY_SERIES_BELOW, _UNEVEN_SERIES_BELOW = 1e-4, 1e-3  # For smaller c·h the closed forms cancel, and series are used.
 
 
@@ -96,7 +96,7 @@ class Cells(NamedTuple):
     uneven: Array  # j: cB times the variance of the rows' weights in the cell's last iterate, summed over them.
 
 
-def _decay(h: Array, c: Array) -> tuple[Array, Array, Array, Array]:
+def decay(h: Array, c: Array) -> tuple[Array, Array, Array, Array]:
     """Return (1 − h)^c, 1 − (1 − h)^c, and the mean of each over the powers 0 … c − 1."""
     log_kept = c * np.log1p(-h)
     kept, lost = np.exp(log_kept), -np.expm1(log_kept)
@@ -113,8 +113,8 @@ def _chain(h: Array, D: Array, batch: Array, c: Array, firsts: list[int], length
     learnt, the shares of the risk that are kept and lost, and the noise. The two arrays (5, cells, bands) that are
     returned have their values at the cells' ends, and their means.
     """
-    kept, learnt, mean_kept, mean_learnt = _decay(h, c)
-    kept_2, lost_2, mean_kept_2, mean_lost_2 = _decay(D, c)
+    kept, learnt, mean_kept, mean_learnt = decay(h, c)
+    kept_2, lost_2, mean_kept_2, mean_lost_2 = decay(D, c)
     stationary_noise, zero = h**2 / (D * batch), np.zeros_like(h)
     factor = np.stack([kept, kept, kept_2, kept_2, kept_2], 1)
     gain = np.stack([zero, learnt, zero, lost_2, stationary_noise * lost_2], 1)
@@ -151,7 +151,7 @@ def coefficients(form: Visits, lam: Array, breaks: Sequence[int], edges: Sequenc
     firsts = [bisect_left(fine, edge) for edge in edges]
     c, length = lengths(fine)[:, None], lengths(edges)
     batch = lengths([form.batches.samples_seen(edge) for edge in fine])[:, None] / c
-    h = np.clip(form.mean_rates(fine)[:, None] * lam, _LEAST_H, _LARGEST_H)
+    h = np.clip(form.mean_rates(fine)[:, None] * lam, LEAST_H, LARGEST_H)
     D = 2 * h - (1 + 1 / batch) * h**2
 
     ends, means = _chain(h, D, batch, c, firsts, length)

@@ -19,6 +19,7 @@ from torchlin.settings.modes import KURTOSIS
 
 _LARGE_STEP = 0.5  # Above this many times 1/trace, the exact scheme may have to take the steps one at a time.
 _LARGE_FEEDBACK = 0.17  # At 0.25/trace, a unit of noise leaves SGD a risk of at most 1/6.
+_ROUGH_EPOCHS = 64  # Up to so many epochs, a search takes the mean field's coarsest levels.
 _BLOWN_UP = 100  # An expected risk of so many times the labels' variance is taken for the start of a divergence.
 
 L = TypeVar("L", bound=LinearForm)
@@ -91,7 +92,7 @@ class OfLinearPass(LinearScheme[L]):
 
 
 class OfSGD(OfLinearPass[Visits]):
-    """SGD also has an exact scheme for a plain pass, and the mean field for several epochs."""
+    """SGD also has an exact scheme for a plain pass, and two schemes for several epochs."""
 
     @property
     def is_by_cells(self) -> bool:
@@ -114,13 +115,24 @@ class OfSGD(OfLinearPass[Visits]):
                 return one_pass_exactly.predict(form, spectrum, kurtosis, steps)
         return super().predict(target, steps)
 
+    @property
+    def _has_many_epochs(self) -> bool:
+        return self.form.batches.epochs > _ROUGH_EPOCHS and not self.form.has_own_schedule
+
+    def _band_by_band(self, target: Target) -> Array | float:
+        """The row of `_row`, from a full prediction for each band that might hold the signal."""
+        lam, m, _ = target.spectrum.bands()
+        spectra = [Table(lam, unit / m, m) for unit in np.eye(len(lam))]
+        each = [several_epochs.by_flow(self.form, spectrum, [self.form.last_step])[0] for spectrum in spectra]
+        return np.append([found.bias[0] for found in each], each[0].variance)
+
     def _is_slow_exactly(self, target: Target) -> bool:
         """Whether the exact scheme would take this pass one step at a time."""
         return isinstance(self.form.schedule, Stepwise) or self.form.lr * target.spectrum.trace > _LARGE_STEP
 
     def quick_risk(self, target: Target, rough: float | None) -> float:
         form, steps = self.form, [self.form.last_step]
-        if not (form.batches.one_pass or target.adapts):
+        if not (form.batches.one_pass or target.adapts or self._has_many_epochs):
             return several_epochs.at_second_level(form, target.spectrum, rough)  # The finer levels may take seconds.
         if form.batches.one_pass and self._is_slow_exactly(target):
             found = super().predict(target, steps)
@@ -129,6 +141,8 @@ class OfSGD(OfLinearPass[Visits]):
 
     def _row(self, target: Target) -> Array | float:
         form, spectrum = self.form, target.spectrum
+        if self._has_many_epochs:
+            return self._band_by_band(target)
         if not form.batches.one_pass:
             risks = several_epochs.roughly(form, spectrum)
             return np.nan if risks is None else risks[:, 0]

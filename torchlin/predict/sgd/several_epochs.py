@@ -1,7 +1,8 @@
-"""The expected risk of SGD that meets its rows again."""
+"""The expected risk of SGD that meets its rows again: by the mean field, or for many epochs by many_epochs.py."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,17 +10,20 @@ import numpy as np
 from torchlin.forms.batches import ORDERS, Batches, fixed, replacement
 from torchlin.forms.linear import lengths
 from torchlin.forms.visits import Visits
-from torchlin.messages.caveats import Caveat, Kind
-from torchlin.predict.expectation import ACCURACY, TINY, Prediction
+from torchlin.messages.caveats import MAX_ERROR, Caveat, Kind
+from torchlin.predict.expectation import ACCURACY, TINY, Prediction, beyond_accuracy
 from torchlin.predict.filters import rational
-from torchlin.predict.sgd import cells, epoch_cells, one_pass_by_cells
+from torchlin.predict.sgd import cells, epoch_cells, many_epochs, one_pass_by_cells
 from torchlin.predict.sgd.mean_field import MeanField, Unstable
-from torchlin.predict.sgd.stability import is_erratic, step_variance
+from torchlin.predict.sgd.stability import check_step, is_erratic, step_variance
 from torchlin.problems.spectrum import Array, Bands, Spectrum
 from torchlin.settings.checks import SettingError
 from torchlin.settings.modes import KURTOSIS
 
-MAX_EPOCHS = 256  # Each epoch needs a cell of its own, and the work grows as cells³.
+_FEW_EPOCHS = 5  # The mean field serves so many epochs.
+MAX_EPOCHS = 256  # It can serve so many. Each needs a cell of its own, and the work grows as cells³.
+# It also serves up to so many epochs where the flow with noise would have a larger error than this.
+_MEAN_FIELD_IF = (MAX_EPOCHS, ACCURACY), (32, 0.02)
 _MAX_ENTRIES = 1.2e8  # Of cells² × bands, which take four bytes each.
 _MAX_WORK = 5e9  # Of cells³ × bands, beyond the two levels that are needed. It is a few seconds.
 PRECISION = cells.Precision(still=0.01, moving=ACCURACY)
@@ -46,6 +50,11 @@ _FEW_ROWS = Caveat(
 _LARGE_STEP = Caveat(
     Kind.APPROXIMATION, "The step is large for a prediction of several epochs. Lower algo.lr, or use method=exact."
 )
+_UNLIKE_FLOW = Caveat(
+    Kind.APPROXIMATION,
+    "Many epochs are predicted as gradient flow with noise, and here one epoch does too much for that. Lower algo.lr, "
+    "or use method=exact.",
+)
 _ERRATIC = Caveat(
     Kind.HEAVY_TAIL,
     "The step is unstable in mean square, so rare samples carry the expected risk, and the prediction can't follow "
@@ -63,8 +72,8 @@ def obstacle(form: Visits) -> str | None:
         return "momentum can be predicted for one pass only"
     if form.decay_or_ema:
         return f"{form.decay_or_ema} can be predicted for one pass only"
-    if form.batches.epochs > MAX_EPOCHS:
-        return f"at most {MAX_EPOCHS} epochs can be predicted"
+    if form.has_own_schedule and form.batches.epochs > MAX_EPOCHS:
+        return f"a schedule of your own can be predicted for at most {MAX_EPOCHS} epochs"
     return None
 
 
@@ -109,18 +118,17 @@ def _error_of_few_rows(form: Visits, spectrum: Spectrum, times: Array, found: Pr
     return np.maximum(_SHIFT_MARGIN * shift, 1 / flow.freedom)
 
 
-def _error_of_noisy_steps(form: Visits, spectrum: Spectrum, breaks: list[int], steps: Sequence[int]) -> Array:
+def _error_of_noisy_steps(form: Visits, spectrum: Spectrum, steps: Sequence[int], peak: float, typical: float) -> Array:
     """Estimate the relative error that comes from the variance of a step's effect between batches.
 
     A long row multiplies the error each time that it is met, so rare samples add to the expected risk. In a fixed
-    order, a row also keeps its neighbours, and so their effect on its weight in an average doesn't cancel.
+    order, a row also keeps its neighbours, and so their effect on its weight in an average doesn't cancel. `peak` is
+    the largest step size, and `typical` their root mean square.
     """
-    rates = form.mean_rates(breaks)
-    variance = step_variance(form, spectrum, rates.max())
+    variance = step_variance(form, spectrum, peak)
     error = np.full(len(steps), _RARE_ROWS * variance**2 / form.batches.n)
     if form.batches.order is fixed and form.average_after is not None:
-        typical = np.average((rates / max(rates.max(), TINY)) ** 2, weights=lengths(breaks)) ** 0.5
-        error[[step > form.average_after for step in steps]] += variance * typical
+        error[[step > form.average_after for step in steps]] += variance * typical / max(peak, TINY)
     return error
 
 
@@ -131,13 +139,14 @@ def _beyond_mean_field(
 
     The errors that make the prediction too low add up, and the larger direction counts. It gets its main cause.
     """
-    peak, again = form.mean_rates(breaks).max(), _share_met_again(form, steps)
+    rates, again = form.mean_rates(breaks), _share_met_again(form, steps)
+    peak, typical = rates.max(), np.average(rates**2, weights=lengths(breaks)) ** 0.5
     times = np.maximum(form.step_sums(steps), TINY)
     if form.average_after is not None:  # An average is like the iterate in the middle of its steps.
         times = (times + np.minimum(times, form.step_sums([form.average_after]))) / 2
     few_rows = again * _error_of_few_rows(form, spectrum, times, found)
     too_high = _excess_bias(form, spectrum, times, found.risk, peak) / np.maximum(found.risk, TINY)
-    too_low = few_rows + again * _error_of_noisy_steps(form, spectrum, breaks, steps)
+    too_low = few_rows + again * _error_of_noisy_steps(form, spectrum, steps, peak, typical)
     error = np.maximum(np.where(again > 0, too_high, 0), too_low)
     erratic = (again > 0) & is_erratic(form, spectrum, peak)
     error = np.where(erratic | (error <= ACCURACY), 0, error)
@@ -150,12 +159,8 @@ def _beyond_mean_field(
 
 def _breaks(form: Visits, spectrum: Spectrum) -> list[int]:
     """Return the steps between which the step size is nearly constant."""
-    top = float(spectrum.eigenvalue(1))
-    breaks = form.stretches(_RATE_RATIO, _NEGLIGIBLE_MOVE / top)
-    if form.mean_rates(breaks).max() * top >= 1:
-        raise SettingError(
-            f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
-        )
+    breaks = form.stretches(_RATE_RATIO, _NEGLIGIBLE_MOVE / float(spectrum.eigenvalue(1)))
+    check_step(spectrum, form.mean_rates(breaks).max())
     return breaks
 
 
@@ -209,7 +214,7 @@ def at_second_level(form: Visits, spectrum: Spectrum, rough: float | None) -> fl
     return np.nan if any(doubts.values()) else float(risks.sum())
 
 
-def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+def in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
     breaks = _breaks(form, spectrum)
 
     def bands_at(level: int) -> Bands:
@@ -223,13 +228,44 @@ def _in_mean_field(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Pr
     return found
 
 
-def predict(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
-    """Predict the risk at the ascending `steps`. Early on, next to no row is met twice, so that counts as one pass."""
-    split = bisect_right(steps, form.batches.per_epoch // cells.EARLY_PART)
+def _from_start(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> list[Prediction]:
+    """Follow the run epoch by epoch. Early on, next to no row is met twice, so that counts as one pass."""
+    per_epoch = form.batches.per_epoch
+    if steps and form.batches.epochs > _FEW_EPOCHS and not form.has_own_schedule:
+        form = form.first_epochs(max(-(-steps[-1] // per_epoch), 1))
+    split = bisect_right(steps, per_epoch // cells.EARLY_PART)
     early, late = steps[:split], steps[split:]
     parts = []
     if early:
         parts.append(one_pass_by_cells.predict(form, spectrum, KURTOSIS["gaussian"], early))
     if late:
-        parts.append(_in_mean_field(form, spectrum, late))
-    return Prediction.joined(parts)
+        parts.append(in_mean_field(form, spectrum, late))
+    return parts
+
+
+def by_flow(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> tuple[Prediction, Array]:
+    """Predict by many_epochs.py alone. Also return the part of its error that the mean field would not have."""
+    found, fluctuation, error, peak, typical = many_epochs.predict(form, spectrum, steps)
+    if is_erratic(form, spectrum, peak):
+        return found._replace(doubts={_ERRATIC: np.full(len(steps), np.inf)}), np.zeros(len(steps))
+    noisy = _error_of_noisy_steps(form, spectrum, steps, peak, typical)
+    doubts = beyond_accuracy({_FEW_ROWS: fluctuation, _LARGE_STEP: noisy, _UNLIKE_FLOW: error})
+    return found._replace(doubts=found.doubts | doubts), np.where(noisy > MAX_ERROR, 0, error + found.error)
+
+
+def predict(form: Visits, spectrum: Spectrum, steps: Sequence[int]) -> Prediction:
+    """Predict the risk at the ascending `steps`."""
+    per_epoch = form.batches.per_epoch
+    few = len(steps) if form.has_own_schedule else bisect_right(steps, _FEW_EPOCHS * per_epoch)
+    if few == len(steps):
+        return Prediction.joined(_from_start(form, spectrum, steps))
+    found, errors = by_flow(form, spectrum, steps[few:])
+    for epochs, limit in _MEAN_FIELD_IF:
+        if epochs == MAX_EPOCHS < form.batches.epochs:  # So long a wait would mend only the curve's start.
+            continue
+        rough = np.flatnonzero(errors[: bisect_right(steps, epochs * per_epoch) - few] > limit)
+        with suppress(SettingError):  # The mean field may need too many cells.
+            if len(rough):
+                later = map(found.at, range(rough[-1] + 1, len(errors)))
+                return Prediction.joined([*_from_start(form, spectrum, steps[: few + rough[-1] + 1]), *later])
+    return Prediction.joined([*_from_start(form, spectrum, steps[:few]), found])

@@ -4,6 +4,7 @@ import numpy as np
 
 from torchlin.forms.visits import Visits
 from torchlin.problems.spectrum import Array, Spectrum
+from torchlin.settings.checks import SettingError
 
 _MUCH = 0.1  # The variance of a step's effect, from which a few trials no longer stand for all samples.
 _AT_LIMIT = 1 + 1e-12  # A step exactly at the limit must not pass it by rounding.
@@ -17,6 +18,14 @@ def _least_batch(form: Visits) -> int:
 def is_past_limit(form: Visits, spectrum: Spectrum, lr: float) -> bool:
     """Whether the step is above the paper's 0.25/trace, scaled for the batch size and the momentum."""
     return 4 * lr * spectrum.trace > _AT_LIMIT * _least_batch(form) * (1 - form.momentum)
+
+
+def check_step(spectrum: Spectrum, lr: float) -> None:
+    """Refuse a step that is too large for a prediction of several epochs."""
+    if lr * (top := float(spectrum.eigenvalue(1))) >= 1:
+        raise SettingError(
+            f"method=predict follows several epochs only for steps below 1/λ₁ = {1 / top:g}. Lower algo.lr."
+        )
 
 
 def is_stable(form: Visits, h: Array, multiplicity: Array, kurtosis: float) -> bool:
