@@ -94,7 +94,7 @@ def test_a_setting_is_left_out_if_it_is_not_identified_or_fails_its_check(monkey
     row = tuned_on(over(GD(), SGD()), SPEC, spike(Law(4, -0.75)), far=10**14)
     assert "algo.steps of GD, as it is not identified" in row.left_out
 
-    def off_between(question, row, changes, spec):
+    def off_between(space, row, changes, spec):
         return 2 if spec.n == 100 * N else 1
 
     monkeypatch.setattr("torchlin.studies.worst_case.family_settings.ratio_moved_by", off_between)

@@ -23,6 +23,7 @@ from torchlin.problems.spectrum import Array
 from torchlin.results import Row
 from torchlin.settings.modes import MAX_N
 from torchlin.studies.worst_case import problems
+from torchlin.studies.worst_case.dominance import Dominance
 from torchlin.studies.worst_case.family import Band, Family, Law
 from torchlin.studies.worst_case.family_settings import Tuned, settings_on
 from torchlin.studies.worst_case.problems import Flat, rounded_down
@@ -283,7 +284,8 @@ def tuned_on(question: Question, spec: Spec, family: Family, far: int | None = N
     checked = [_tuned(question, replace(spec, n=spec.n * factor), family) for factor in CONFIRMED_AT]
     ratios = [each.rows[0].ratio if each.rows else math.nan for each in checked]
     row = FamilyRow(family=family.summary, sizes=[each.spec.n for each in checked], ratios=ratios)
-    if not (far and row.is_confirmed):
+    # The worst setting against a bound is found too roughly to tell a power from a logarithm.
+    if not (far and row.is_confirmed and isinstance(question, Dominance)):
         return row
     settings, left_out = settings_on(question, checked, _tuned(question, replace(spec, n=far), family))
     return replace(row, family=family._replace(settings=settings).summary, left_out=left_out)

@@ -71,7 +71,7 @@ class _Side:
     """One side of the ratio, whose best algorithm is the same at all sizes."""
 
     def __init__(self, question: Question, fitted: Sequence[_Best], checked: Sequence[_Best]) -> None:
-        self.question, self.fitted, self.checked = question, fitted, checked
+        self.fitted, self.checked = fitted, checked
         self.space = next(scan.space for scan in question.scans if scan.space.name == fitted[0].row.algo)
 
     def _knob(self, key: str, at: _Best) -> Knob | None:
@@ -84,7 +84,7 @@ class _Side:
         for key, value in changes.items():
             if (knob := self._knob(key, at)) and not knob.limits[0] <= value <= knob.limits[1]:
                 return False
-        return ratio_moved_by(self.question, at.row, changes, at.spec) <= NEARLY_BEST
+        return ratio_moved_by(self.space, at.row, changes, at.spec) <= NEARLY_BEST
 
     def laws(self) -> tuple[list[SettingLaw], dict[str, str]]:
         """The formulas that pass the check together, and why each other tuned key has none."""

@@ -191,14 +191,14 @@ def _family_text(row: FamilyRow | None, method: str) -> str:
     )
 
 
-def _settings_texts(asked: Asked, row: FamilyRow | None) -> list[str]:
+def _settings_texts(row: FamilyRow | None) -> list[str]:
     """The formulas of the settings on a confirmed family, and why any are missing."""
     if not row:
         return []
     by_algo = groupby(Family.restore(row.family).settings, lambda law: law.algo)
     laws = [f"{listed([law.text for law in own])} for {readable(algo)}" for algo, own in by_algo]
     given = (
-        f"On this family, the {'worst' if asked.bound else 'best'} setting is about {', and '.join(laws)}. At those "
+        f"On this family, the best setting is about {', and '.join(laws)}. At those "
         f"sizes, a formula in place of the tuner's setting moves the ratio by at most {NEARLY_BEST - 1:.0%}."
     )
     return [*([given] if laws else []), *(f"No formula is given for {text}." for text in row.left_out)]
@@ -357,7 +357,7 @@ def report_of(asked: Asked, units: Sequence[Unit], fitted: FamilyRow | None) -> 
     ratios, bands = _ratios_table(asked, units, FOR_PAPER), _bands_table(last.bands)
     family = fitted if fitted and fitted.is_confirmed else None
     formula = (
-        [" ".join([_family_text(fitted, last.method), *_settings_texts(asked, family)])]
+        [" ".join([_family_text(fitted, last.method), *_settings_texts(family)])]
         if judgement.verdict == "unbounded"
         else []
     )

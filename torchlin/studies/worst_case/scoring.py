@@ -172,25 +172,17 @@ def _at_setting(space: SearchSpace, row: SettingRow, spec: Spec) -> SearchSpace:
     return _only(space, setting)
 
 
-def ratio_moved_by(question: Question, row: SettingRow, changes: Setting, spec: Spec) -> float:
-    """The factor, up or down, by which other values of some of the row's keys move the ratio on the spec's problem.
+def ratio_moved_by(space: SearchSpace, row: SettingRow, changes: Setting, spec: Spec) -> float:
+    """The factor, up or down, by which other values of some of the row's keys move its risk, and so the ratio.
 
-    It is infinite if their risk would come with a warning, or if the bound doesn't apply to them.
+    It is infinite if they are refused, or if their risk would come with a warning.
     """
-    space = next(scan.space for scan in question.scans if scan.space.name == row.algo)
     try:
         space = _at_setting(space, replace(row, setting={**row.setting, **changes}), spec)
-        other = best_of(tune(shared_evaluator(spec, [space], 0), space, LABEL, isinstance(question, Tightness)))
+        other = best_of(tune(shared_evaluator(spec, [space], 0), space, LABEL, with_bounds=False))
     except SettingError:
         return math.inf
-    numbers = [row.risk, other.risk]
-    if isinstance(question, Tightness):
-        if not ((bound := other.bounds.get(question.bound)) and bound.applies):
-            return math.inf
-        numbers = [float(question.ratio(each.risk, each.bounds[question.bound].value)) for each in (row, other)]
-    if not (_is_sound(other) and min(numbers) > 0):
-        return math.inf
-    return max(numbers) / min(numbers) if min(numbers) < math.inf else 1.0
+    return max(row.risk / other.risk, other.risk / row.risk) if _is_sound(other) and other.risk > 0 else math.inf
 
 
 class _Sampled(NamedTuple):
