@@ -24,7 +24,7 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.forms import scan
 from torchlin.messages.labels import kept_as_given
-from torchlin.messages.progress import watched
+from torchlin.messages.progress import task, watched
 from torchlin.report.content import Report
 from torchlin.results import Result, Study
 from torchlin.settings import keys
@@ -86,7 +86,8 @@ def run(config: Config, out: Path | None, resume: bool = False) -> Result:
         except KeyboardInterrupt:
             folder.write_part()
             raise
-        return folder.finish(vetted(job, curve))
+        with task(note="checking the result and writing its files"):
+            return folder.finish(vetted(job, curve))
 
 
 def algorithm_keys(node: Config) -> list[str]:
@@ -151,6 +152,7 @@ def _study(config: Config, given: Iterable[str], out: Path | None, resume: bool)
             rows = perform(experiment, units, done, folder.add)
         finally:
             folder.write_results()
-        result, report = _concluded(experiment, spec, rows, folder.summary)
-        folder.finish(report, _shown(report))
+        with task(note="writing the report"):
+            result, report = _concluded(experiment, spec, rows, folder.summary)
+            folder.finish(report, _shown(report))
     return result, report
