@@ -17,6 +17,7 @@ from torchlin.report.style import COLOURS, HEIGHT, MARKERS, WIDTH, add_legend, n
 _LINES: dict[str, Any] = {"dashes": (0, (9, 3)), "dash dot dot": (0, (5, 2, 1, 2, 1, 2)), "sparse dots": (0, (1, 4))}
 _LINES["beads"] = (0, (1, 2))  # It is thick, and leaves gaps for a line below it.
 _LINE_WIDTHS = {"-": 1.6, "beads": 2.6}  # Any other line is thinner.
+_LEVEL_DASHES, _LEVEL_SHIFT = (6, 3, 1, 3), 5  # Each level's dashes are shifted, so that close levels all show.
 _SAME_HEIGHT = 0.012  # Two curves hide each other within this share of the panel's height, about a marker's radius.
 _GROWTH, _MOST_COVERED = 4, 3  # A marker grows by so many points for each curve below it, up to so many curves.
 _MARGIN, _X_MARGIN = 0.08, 1.3  # Around a region that is shown: a share of its height, and a factor in x.
@@ -140,8 +141,9 @@ def _draw(axes: Axes, panel: Panel, width: float) -> Iterator[tuple[str | None, 
             references.append((series.label, np.array([series.x, series.y], dtype=float), series))
     for label, _, series in once(references):
         yield label, _plot(axes, series, log)
-    for label, level, colour in once(panel.levels):
-        yield label, axes.axhline(level, color=COLOURS[colour % len(COLOURS)], ls="-.", lw=1.2)
+    for place, (label, level, colour) in enumerate(once(panel.levels)):
+        dashes = (place * _LEVEL_SHIFT, _LEVEL_DASHES)
+        yield label, axes.axhline(level, color=COLOURS[colour % len(COLOURS)], ls=dashes, lw=1.2)
     scales = ["log" if is_log else "linear" for is_log in log]
     axes.set(xlabel=text(panel.xlabel), ylabel=text(panel.ylabel), xscale=scales[0], yscale=scales[1])
     if panel.top and all(log):

@@ -26,7 +26,7 @@ def curves_panel(runs: Sequence[tuple[str, Result]], title: str = "") -> Panel:
     A marker ends each curve, and a single estimate is a level. Shorter curves are drawn later, and one that runs along
     an earlier one is dotted, so that both show.
     """
-    levels, curves = [], []
+    what, levels, curves = risk_name(runs[0][1].summary), [], []
     for colour, (label, result) in enumerate(runs):
         risks = result.curves.set_index("step")["excess_risk"]
         if is_single_estimate(result):
@@ -40,4 +40,6 @@ def curves_panel(runs: Sequence[tuple[str, Result]], title: str = "") -> Panel:
         line = "beads" if is_on_top else _LINE_STYLES[colour // _PALETTE_SIZE]
         steps, values = risks.index.to_numpy(dtype=float), risks.to_numpy()
         series += [Series(label, steps, values, colour, line, False), Series(None, steps[-1:], values[-1:], colour, "")]
-    return Panel("step", risk_name(runs[0][1].summary), series, title, levels=levels)
+    if not series:  # Levels alone have no steps to show.
+        return Panel("", what, [], title, levels=levels, ticks=[""])
+    return Panel("step", what, series, title, levels=levels)

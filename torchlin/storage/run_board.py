@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def _swept(config: Mapping[str, Any]) -> Sequence[str]:
 
 def run_name(config: Mapping[str, Any]) -> str:
     """The algorithm, and the keys that a sweep varies. It sorts before the bounds' runs, and so leads the legend."""
-    swept = (word.lstrip("+") for word in _swept(config))
+    swept = (re.sub(r"(=\d+)\.0$", r"\1", word.lstrip("+")) for word in _swept(config))
     keys = [word.removeprefix("algo.").removeprefix("problem.") for word in swept if not word.startswith("algo=")]
     return " ".join([f"algo={algorithm_name(config)}", *keys])
 
@@ -85,7 +86,8 @@ def _hyperparameters(summary: Mapping[str, Any], numbers: Mapping[str, float]) -
 
     Its metrics lie beyond those five, so the risks are given here too. A NaN would empty the parallel coordinates.
     """
-    row = {key: _cell(value) for key, value in settings_of(summary).items()}
+    # They also leave out a run that lacks a shown key, and algo.lr is shown whenever algorithms differ in it.
+    row = {key: _cell(value) for key, value in ({"algo.lr": None} | settings_of(summary)).items()}
     best = number(summary["risk"]["best"], summary["risk"].get("best_se"))
     risks = {"→ risk": last_risk_text(summary), "→ risk, best": best}
     row |= {
