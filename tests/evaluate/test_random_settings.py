@@ -43,7 +43,7 @@ def keys_of_epochs(rng, epochs):
     size = pick(rng, 1, 5, 16, 50, 64, "n")
     momentum = pick(rng, 0, 0.3, 0.8) if epochs == 1 else 0
     largest = 0.3 if size == 1 else 0.8
-    return keys_of_sgd(rng) | {
+    keys = keys_of_sgd(rng) | {
         "lr": f"{spread(rng, largest / 6, largest) * (1 - momentum)}/trace",
         "epochs": epochs,
         "order": pick(rng, "fixed", "reshuffle", "fixed" if momentum else "replacement"),
@@ -57,6 +57,9 @@ def keys_of_epochs(rng, epochs):
         "ema": None,
         "breaks": (),
     }
+    (more,) = rng.spawn(1)
+    shape = {"schedule": "wsd", "decay": more.uniform(0, 0.7)} if more.random() < 0.25 else {"decay": 0.2}
+    return keys | shape | {"warmup": pick(more, 0, more.uniform(0, 0.3))}
 
 
 KEYS = {

@@ -16,7 +16,7 @@ from torchlin.sampling import methods
 from torchlin.storage.folder import current_status
 from torchlin.storage.run_folder import RunFolder
 from torchlin.storage.study_folder import StudyFolder
-from torchlin.studies import algorithm_study as studies
+from torchlin.studies import selecting_study as studies
 
 FORGETFUL = """
 import torch
@@ -222,11 +222,11 @@ def test_a_sweep_resumes(cli, interrupt):
 def test_a_study_resumes(cli, monkeypatch):
     tuned, tune = [], studies.tune
 
-    def tuning(evaluator, space, *arguments):
+    def tuning(evaluator, space, *arguments, **keys):
         tuned.append(space.name)
         if len(tuned) == 2:
             raise KeyboardInterrupt
-        return tune(evaluator, space, *arguments)
+        return tune(evaluator, space, *arguments, **keys)
 
     monkeypatch.setattr(studies, "tune", tuning)
     assert cli("study=compare n=6 trials=2 out=study").code == 130
