@@ -7,7 +7,7 @@ from pytest import approx
 
 import torchlin
 from torchlin.algorithms import GD, PCR, SGD, Ridge
-from torchlin.problems import Data, Exponential, PowerLaw
+from torchlin.problems import Data, Exponential, File, PowerLaw
 from torchlin.storage.run_folder import RunFolder
 
 
@@ -21,6 +21,12 @@ def test_the_weights_have_the_risk_in_the_true_coordinates(algo):
     assert (trained.weights - np.sqrt(energy / lam)) ** 2 @ lam == approx(trained.trials["risk"][:, -1])
     assert exact.weights == approx(trained.weights)
     assert torchlin.run(algo, PowerLaw(d=200), n=10, trials=1).weights is None
+
+
+def test_a_table_keeps_its_order_and_signs(tmp_path):
+    (tmp_path / "t.csv").write_text("eigenvalue,weight,multiplicity\n0.1,-2,2\n0,7,1\n1,3,1\n0.5,-1,1\n")
+    found = torchlin.run("ols", File(path=tmp_path / "t.csv", noise_var=1e-10), n=16, trials=1, keep_weights=True)
+    assert found.weights[0] == approx([-2, -2, 0, 3, -1], abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:No risk is given")

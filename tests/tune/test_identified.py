@@ -5,7 +5,7 @@ import pytest
 
 import torchlin
 from torchlin.algorithms import TailSGD
-from torchlin.problems import PowerLaw
+from torchlin.problems import PowerLaw, Table
 from torchlin.tune.identified import AS_GOOD, LEVEL, lies_on, plateau
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -59,3 +59,27 @@ def test_a_list_has_no_edge_if_its_key_is_not_identified(lr, is_flat):
 def test_a_rules_choice_lies_on_a_plateau_of_numbers_steps_or_words():
     assert lies_on([1, 8], 2) and lies_on(["0.1/gram", "1/gram"], "0.5/gram") and lies_on(["a", "b"], "b")
     assert not (lies_on([1, 8], 9) or lies_on(["a", "b"], "c"))
+
+
+def best_of(algo, problem, grid, **keys):
+    return torchlin.compare([algo], problem, grid={algo: grid}, **keys).summary["best"][algo]
+
+
+def test_a_list_of_sizes_has_an_order():
+    keys = {"n": 10**6, "method": "predict"}
+    assert best_of("gd", PowerLaw(), {"steps": ["n**0.3", 2, "n**0.2"]}, **keys)["edge"] == "upper edge"
+    twice = best_of("gd", PowerLaw(), {"steps": [1, "n**0.1", 4]}, **keys)
+    assert twice["edge"] == "upper edge" and not twice.get("not_identified")
+    by_rule = best_of("gd", PowerLaw(d=20), {"steps": [1, "n**0.1"]}, n=400, trials=2, select="holdout")
+    assert by_rule["edge"] == "upper edge"
+
+
+@pytest.mark.parametrize("steps", [[10, 100, 1000], {"low": 10, "high": 1000}])
+def test_a_plateau_before_a_further_fall_keeps_its_edge(steps):
+    problem = Table([1, 1e-8], [0.5, 0.5], noise_var=0.01)
+    assert best_of("gd", problem, {"steps": steps}, n=64)["edge"].startswith("upper")
+
+
+def test_settings_that_all_learn_nothing_are_not_marked():
+    best = best_of("pcr", PowerLaw(d=50), {"threshold": [2, 4, 8, 16]}, n=64, trials=2)
+    assert best["risk"] == pytest.approx(1) and best["edge"] and not best.get("not_identified")

@@ -139,7 +139,7 @@ def result(job: Job, curve: Curve, summary: dict[str, Any]) -> Result:
         "risk": curve.trials if is_sampled else curve.reported(curve.risk)[None],
     }
     if curve.weights is not None:
-        by_trial["weights"] = curve.weights
+        by_trial["weights"] = job.spec.spectrum.as_given(curve.weights)
     found = _summary_of(job, curve, bounds)
     found["warnings"] = [*summary["warnings"], *found["warnings"]]
     return Result(strict(summary | found), pd.DataFrame(table), bounds, by_trial)

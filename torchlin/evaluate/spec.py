@@ -63,7 +63,7 @@ class Spec(Keys):
                 "needs. Take them from export=true, which saves their features too."
             )
         what, remedy = f"keep_weights=true for {brief(self.trials)} trials", "Lower trials or problem.d."
-        if (entries := self.trials * self.weights_in_trial) > MAX_KEPT_WEIGHTS:
+        if (entries := self.trials * max(self.weights_in_trial, spectrum.given_d)) > MAX_KEPT_WEIGHTS:
             raise SettingError(
                 f"{what} would keep {entries:.3g} numbers, and the limit is {MAX_KEPT_WEIGHTS:g}. {remedy}"
             )

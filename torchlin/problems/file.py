@@ -226,6 +226,7 @@ def _table(sheet: Sheet, problem: File) -> Table:
     _check_signs(rows, lam, energy)
 
     kept = lam > 0
-    table = Table(lam[kept], np.maximum(energy[kept], 0), multiplicity[kept], problem.noise_var)
+    table = Table(np.maximum(lam, 0), np.where(kept, np.maximum(energy, 0), 0), multiplicity, problem.noise_var)
+    table.signs = np.where(columns.get("weight", lam) < 0, -1.0, 1.0)
     table.origin = _origin(sheet, rows, kept)
     return table

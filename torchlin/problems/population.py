@@ -107,6 +107,14 @@ class Population(Table):
         """If a kernel has eigenvalues that float64 doesn't resolve, a few rows may lie close enough to have one."""
         return 0.0 if self.resolution else super().least_sample_eigenvalue(n)
 
+    @property
+    def given_d(self) -> float:
+        return self.X.shape[1]
+
+    def as_given(self, weights: Array) -> Array:
+        """A sample has the data set's own columns."""
+        return weights
+
     def fingerprint(self) -> list[float]:
         return [float(self._checksum)]
 

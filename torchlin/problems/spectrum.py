@@ -108,6 +108,15 @@ class Spectrum(ABC):
         lam, m, energy = self.bands()
         return [float(x) for x in (m @ lam, m @ lam**2, energy.sum(), energy @ lam, self.noise_var)]
 
+    @property
+    def given_d(self) -> float:
+        """The number of coordinates as the user has given them, with any that no row has."""
+        return self.d
+
+    def as_given(self, weights: Array) -> Array:
+        """Weights (trials, d) on the coordinates by falling eigenvalue, in the user's own order and signs."""
+        return weights
+
     def bands_near(self, eigenvalue: float) -> Bands:
         """All bands, fine enough for a function that jumps at about this eigenvalue."""
         return self.bands()

@@ -31,11 +31,14 @@ class Table(Spectrum, ProblemKeys):
             raise SettingError("A Table takes lists of numbers from 0 to 1e100, with whole multiplicities.")
         if (e[lam == 0] > 0).any():
             raise SettingError("A Table has energy where the eigenvalue is 0. Energy is λw*², so set it to 0.")
-        rows = rows[:, (lam > 0) & (m > 0)]
+        used = np.flatnonzero((lam > 0) & (m > 0))
+        rows = rows[:, used]
         if not _MIN_TOP_EIGENVALUE <= rows[0].max(initial=0) <= _MAX_TOP_EIGENVALUE:
             raise SettingError("The largest eigenvalue must be from 1e-60 to 1e60. Rescale the problem.")
         descending = np.lexsort(-rows[::-1])  # By eigenvalue, then by energy, then by multiplicity.
         self._eigenvalue, self._energy, self._multiplicity = rows[:, descending]
+        self._places, self._given_multiplicity = used[descending], m
+        self.signs = np.ones(len(m))  # Of each given row's w*. Every sample is drawn with w* ≥ 0.
         self.noise_var = real("problem.noise_var", noise_var)
         self.edges = np.concatenate([[0], np.cumsum(self._multiplicity)])
         if (self._multiplicity < _MIN_SHARE_OF_INDICES * self.edges[:-1]).any():
@@ -51,6 +54,19 @@ class Table(Spectrum, ProblemKeys):
     def at(self, n: int) -> "Table":
         """Return the table itself, so that it can serve as a problem that is the same at every n."""
         return self
+
+    @property
+    def given_d(self) -> float:
+        return float(self._given_multiplicity.sum())
+
+    def as_given(self, weights: Array) -> Array:
+        counts, given = self._multiplicity.astype(int), self._given_multiplicity.astype(int)
+        shifts = (given.cumsum() - given)[self._places] - self.edges[:-1].astype(int)
+        found = np.zeros((len(weights), given.sum()))
+        found[:, np.arange(weights.shape[1]) + shifts.repeat(counts)] = weights * self.signs[self._places].repeat(
+            counts
+        )
+        return found
 
     def _row(self, i: Array) -> np.ndarray:
         """The row that holds coordinate i, or the last row if i is past d."""

@@ -42,7 +42,7 @@ def _against_key(rows: Sequence[SettingRow], key: str, colour: int) -> Panel:
     leaders = [min(same, key=lambda row: np.nan_to_num(row.tuning_risk, nan=np.inf)) for same in by_value.values()]
     label, best = key.removeprefix("algo."), best_of(rows)
     title = f"{readable(best.algo)}: {label} is not identified" if key in best.plateaus else ""
-    if not (values := magnitudes([row.setting[key] for row in leaders])):
+    if not (values := magnitudes([row.setting[key] for row in leaders], best.n)):
         series = replace(_risks(leaders, range(len(leaders)), colour), line="")
         return Panel(label, "excess risk", [series], title, log=(False, True), ticks=list(by_value))
     if unit := str(leaders[0].setting[key]).partition("/")[2]:

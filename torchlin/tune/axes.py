@@ -200,10 +200,13 @@ def _within(limits: tuple[float, float], values: Sequence[float]) -> list[float]
     return [value for value in values if limits[0] <= value <= limits[1]]
 
 
-def magnitudes(values: Sequence[Any]) -> list[float] | None:
-    """The sizes of numbers, or of steps that share a unit, by which they can be ordered. Words have none."""
+def magnitudes(values: Sequence[Any], n: int | None = None) -> list[float] | None:
+    """The numbers by which values can be ordered: numbers, steps that share a unit, or sizes at n. Words have none."""
     if numeric(values):
         return list(values)
+    with suppress(SettingError):
+        if n:
+            return [count("", value, n, low=0) for value in values]
     with suppress(SettingError):
         factors, units = zip(*(parse_step("", value) for value in values), strict=True)
         return list(factors) if len(set(units)) == 1 else None

@@ -20,7 +20,7 @@ from torchlin.messages.progress import task
 from torchlin.messages.wording import brief
 from torchlin.settings.checks import SettingError
 from torchlin.tune.axes import Listed, SearchSpace, described
-from torchlin.tune.edges import End, edge_text, edges, has_barely_moved, without_edges_of
+from torchlin.tune.edges import End, despite_plateaus, edge_text, edges, has_learnt_nothing
 from torchlin.tune.identified import probe_plateaus, unidentified
 from torchlin.tune.objective import GridPoint, Risks
 from torchlin.tune.rows import BoundValue, SettingRow
@@ -137,8 +137,10 @@ def _row(tuned: Risks, reported: Risks, point: GridPoint, problem: str, method: 
 
 def _as_best(row: SettingRow, tuned: Risks, best: GridPoint) -> SettingRow:
     found = edges(tuned, best) if tuned.mean(best) < math.inf else []
-    flat = {} if tuned.mean(best) == math.inf or has_barely_moved(tuned, best) else described(unidentified(tuned, best))
-    at_reach, found = any(edge.end is End.REACH for edge in found), without_edges_of(flat, found)
+    flat = (
+        {} if tuned.mean(best) == math.inf or has_learnt_nothing(tuned, best) else described(unidentified(tuned, best))
+    )
+    at_reach, found = any(edge.end is End.REACH for edge in found), despite_plateaus(tuned, flat, found)
     return replace(
         row,
         best=True,

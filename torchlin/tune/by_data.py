@@ -23,7 +23,7 @@ from torchlin.sampling.fits import Fits, OfFilters, OfTraining, on_rows
 from torchlin.settings.checks import SettingError
 from torchlin.tune import fixed_grid, folds
 from torchlin.tune.axes import SearchSpace, Setting, described, magnitudes
-from torchlin.tune.edges import edge_text, edges_of_rule, without_edges_of
+from torchlin.tune.edges import edge_text, edges_of_rule
 from torchlin.tune.folds import FOLDS
 from torchlin.tune.identified import lies_on
 from torchlin.tune.own_metrics import OwnMetrics, Values
@@ -101,7 +101,9 @@ class Selection:
     def _from_most_regularised(self) -> np.ndarray | None:
         """The settings' indices in that order, if they have one."""
         varying = [key for key in self.settings[0] if len({repr(each[key]) for each in self.settings}) > 1]
-        sizes = magnitudes([setting[varying[0]] for setting in self.settings]) if len(varying) == 1 else None
+        sizes = (
+            magnitudes([setting[varying[0]] for setting in self.settings], self.spec.n) if len(varying) == 1 else None
+        )
         if not varying or (sizes and self._is_path):
             return np.argsort(sizes or [0])
         strengths = np.array([job.plan.regularisation for job in self.jobs])
@@ -223,8 +225,8 @@ class Selection:
         }
         caveats = [Caveat(Kind.OTHER, f"In {trials} trials {text}.") for text, trials in counts.items() if trials]
         setting = self._as_keys(median)
-        plateaus = {key: flat for key, flat in oracle.plateaus.items() if lies_on(flat, setting[key])}
-        at_ends = without_edges_of(plateaus, edges_of_rule(self.space, self.settings, chosen))
+        plateaus = {key: flat for key, flat in oracle.plateaus.items() if lies_on(flat, setting[key], self.spec.n)}
+        at_ends = edges_of_rule(self.space, self.settings, chosen, self.spec.n)
         row = replace(
             oracle,
             setting=setting,

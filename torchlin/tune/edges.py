@@ -17,6 +17,7 @@ from torchlin.tune.minimiser import FLAT
 from torchlin.tune.objective import GridPoint, Risks
 
 BARELY = 0.1  # An estimate whose risk is within this share of that of w = 0 has barely moved.
+_LEVELLED = "The risk has levelled off there."
 _WIDER, _WIDER_COUNT = 100, 4  # A range that is advised reaches so many times further. A larger count costs time.
 
 
@@ -67,7 +68,7 @@ def _tried(risks: Risks, best: GridPoint, index: int) -> dict[float, list[GridPo
     There are none along a list of words, which has no order.
     """
     axis = risks.axes[index]
-    sizes = magnitudes(axis.values) if isinstance(axis, Listed) else None
+    sizes = magnitudes(axis.values, risks.evaluator.spec.n) if isinstance(axis, Listed) else None
     if isinstance(axis, Listed) and not sizes:
         return {}
     moving = risks.searched[:1] if index in risks.searched else risks.searched
@@ -94,19 +95,29 @@ def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: f
     if index in risks.searched[1:] and gain <= FLAT and not (at_limit and risks.space.is_in_grid(knob.key)):
         return None
     if not at_limit and gain <= LEVEL:
-        return End.EDGE, "" if has_barely_moved(risks, best) else "The risk has levelled off there."
+        return End.EDGE, "" if has_barely_moved(risks, best) else _LEVELLED
     return End.LIMIT if at_limit else End.EDGE, _lift(risks, knob, best[index], upper)
+
+
+def _progress(risks: Risks, point: GridPoint) -> float:
+    """The share of the risk of w = 0 that a setting has removed, or NaN if that risk is not known to be the signal."""
+    spec, spectrum = risks.evaluator.spec, risks.evaluator.spec.full_spectrum
+    if not (spec.is_squared and spectrum.signal):
+        return math.nan
+    return 1 - (risks.mean(point) - (spectrum.noise_var if spectrum.test_share else 0)) / spectrum.signal
+
+
+def has_learnt_nothing(risks: Risks, best: GridPoint) -> bool:
+    """Then a flat risk shows only that no setting that was tried does anything."""
+    return _progress(risks, best) <= BARELY
 
 
 def has_barely_moved(risks: Risks, best: GridPoint) -> bool:
     """Whether every setting on the best one's line stays near w = 0, for want of longer steps and not of signal."""
     spec, line = risks.evaluator.spec, sorted(point for point in risks.jobs if risks.line(point) == risks.line(best))
-    if not (risks.searched and spec.full_spectrum.signal and len(line) > 1 and risks.jobs[best].plan.loop):
+    if not (risks.searched and len(line) > 1 and risks.jobs[best].plan.loop and has_learnt_nothing(risks, best)):
         return False
-    if not spec.is_squared:  # The risk of w = 0 is then not the signal.
-        return False
-    signal, noise = spec.full_spectrum.signal, spec.full_spectrum.noise_var if spec.full_spectrum.test_share else 0
-    progress = np.array([1 - (risks.mean(point) - noise) / signal for point in line])
+    progress = np.array([_progress(risks, point) for point in line])
     if abs(progress).max() > BARELY:
         return False
     if risks.jobs[best].plan.form:
@@ -157,20 +168,33 @@ def edges(risks: Risks, best: GridPoint) -> list[Edge]:
     return list(filter(None, found))
 
 
-def without_edges_of(keys: Container[str], found: Sequence[Edge]) -> list[Edge]:
-    """A key that is not identified has no edge. It stays worth a remark that the method refused some of its values."""
-    kept = (edge for edge in found if edge.key not in keys or edge.end in (End.REACH, None))
-    return [edge._replace(end=None) if edge.key in keys else edge for edge in kept]
+def despite_plateaus(risks: Risks, flat: Container[str], found: Sequence[Edge]) -> list[Edge]:
+    """The edges that remain if the keys in `flat` are not identified.
+
+    A key that the first knob makes up for has none, though it stays worth a remark that some values were refused. Any
+    other keeps the end of its range, since the risk may fall again beyond a plateau.
+    """
+    made_up_for = {
+        f"algo.{axis.key}" for index, axis in enumerate(risks.axes) if risks.searched[:1] not in ([], [index])
+    }
+    is_constant, kept = len(set(map(risks.risk, risks.curves))) == 1, []
+    for edge in found:
+        has_no_effect = is_constant and not risks.space.is_in_grid(edge.key.removeprefix("algo."))
+        if edge.key not in flat or not (edge.key in made_up_for or has_no_effect or edge.remedy is _LEVELLED):
+            kept.append(edge)
+        elif edge.end in (End.REACH, None):
+            kept.append(edge._replace(end=None))
+    return kept
 
 
-def edges_of_rule(space: SearchSpace, settings: Sequence[Setting], chosen: Sequence[int]) -> list[Edge]:
+def edges_of_rule(space: SearchSpace, settings: Sequence[Setting], chosen: Sequence[int], n: int) -> list[Edge]:
     """The ends of the user's ranges and lists at which at least half of the trials' choices lie.
 
     `chosen` has each trial's index into `settings`.
     """
     found = []
     for key in filter(space.is_in_grid, settings[0]):
-        sizes = magnitudes([setting[key] for setting in settings]) or []
+        sizes = magnitudes([setting[key] for setting in settings], n) or []
         for side, end in (("lower", min(sizes)), ("upper", max(sizes))) if len(set(sizes)) > 1 else ():
             if 2 * (count := sum(sizes[index] == end for index in chosen)) >= len(chosen):
                 remedy = f"{count} of {len(chosen)} trials chose that end. Widen study.grid.{space.name}.{key}."

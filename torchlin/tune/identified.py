@@ -62,7 +62,7 @@ def _sizes(risks: Risks, axis: Axis, places: Sequence[Any]) -> Sequence[float] |
     """The numbers whose ratios tell how far apart these places are. A momentum goes by its memory. Words have none."""
     if isinstance(axis, Knob):
         return places
-    sizes = magnitudes([axis.values[place] for place in places])
+    sizes = magnitudes([axis.values[place] for place in places], risks.evaluator.spec.n)
     knob = replace(risks.space, free=True).knobs(risks.evaluator.spec).get(axis.key)
     return [1 / (1 - size) for size in sizes] if sizes and knob and knob.scale is Scale.MEMORY else sizes
 
@@ -106,7 +106,7 @@ def unidentified(risks: Risks, best: GridPoint) -> dict[str, list[Any]]:
     return found
 
 
-def lies_on(flat: Sequence[Any], value: Any) -> bool:
+def lies_on(flat: Sequence[Any], value: Any, n: int | None = None) -> bool:
     """Whether a value lies on a plateau that `unidentified` gave."""
-    sizes = magnitudes([*flat, value])
+    sizes = magnitudes([*flat, value], n)
     return min(sizes[:-1]) <= sizes[-1] <= max(sizes[:-1]) if sizes else value in flat

@@ -169,7 +169,8 @@ def plateau_notes(best: Iterable[SettingRow], place: Callable[[Any], str] = _at_
     notes = []
     for row in (row for row in best if row.plateaus):
         first, *others = (f"{key}={listed(list(map(value_text, values)))}" for key, values in row.plateaus.items())
-        text = f"Not identified in {row.algo} at {place(row)}: {first} give the least risk to within {AS_GOOD:.1%}"
+        text = f"Not identified in {row.algo} at {place(row)}: {first} give the least risk that was found"
+        text += f", to within {AS_GOOD:.1%}"
         if len(row.setting.keys() - row.fixed.keys()) > 1:
             text += " if the other keys are tuned anew"
         notes.append("".join([text, ".", *(f" So do {other}." for other in others)]))
