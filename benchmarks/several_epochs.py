@@ -4,7 +4,7 @@ few     2 to 10 epochs against plain NumPy. n is 12 to 256, and the step reaches
 many    100 to 2,000 epochs against plain NumPy. n is 32 to 128, and the step reaches twice the paper's limit.
 field   64 to 256 epochs of the flow with noise against the mean field. n is 200 to 10¹², with the steps of `many`.
 
-python benchmarks/several_epochs.py few|many|field [first seed] [number of settings]
+python benchmarks/several_epochs.py few|many|field FIRST_SEED NUMBER_OF_SETTINGS
 """
 
 import math
@@ -132,7 +132,7 @@ def against_mean_field(part: str, seed: int) -> dict[str, float]:
     return {"stated": found.error[0], "true": abs(field.risk[0] / found.risk[0] - 1), "se": field.error[0] / 2}
 
 
-def main(part: str = "few", first: str = "0", settings: str = "200") -> None:
+def main(part: str, first: str, settings: str) -> None:
     measure, rows = against_mean_field if part == "field" else against_numpy, {}
     for seed in range(int(first), int(first) + int(settings)):
         try:

@@ -142,16 +142,28 @@ def paper_limits():
         )
 
 
-def more_epochs(epochs=(1, 16, 256), n=(1e4, 1e6, 1e10, 1e11, 1e12)):
-    """On a hard power law, a fixed number of epochs against tuned GD. SGD's step falls linearly from 0.25/trace."""
-    problem = PowerLaw(r=0.1)
-    gd = torchlin.rates(["gd"], problem, n=n, method="predict").best["risk"]
-    for count in epochs:
-        algo = MultiEpochSGD(epochs=count, schedule="linear", lr="0.25/trace")
-        risks = [torchlin.run(algo, problem, n=size, method="predict").summary["risk"]["final"] for size in n]
-        ratios = ", ".join(f"{ratio:.3g} at n={size:g}" for ratio, size in zip(risks / gd, n, strict=True))
-        exponent = np.log(risks[-2] / risks[-1]) / np.log(n[-1] / n[-2])
-        print(f"{count} epochs over GD: {ratios}; SGD's last exponent {exponent:.3f}", flush=True)
+def more_epochs(powers=(0, 0.2, 0.35, 0.43), n=(1e4, 1e8, 1e16, 1e24, 1e32)):
+    """On a hard power law, n^power epochs against tuned GD, and then the best number of epochs.
+
+    SGD's step falls linearly to 0. It is tuned without a limit in the first part, and is 0.25/trace in the second.
+    """
+    keys = {"problem": PowerLaw(r=0.1), "n": n, "method": "predict"}
+    algos = {"sgd": MultiEpochSGD(schedule="linear")}
+    gd = torchlin.rates(["gd"], **keys).best["risk"]
+
+    def last_exponent(values):
+        return np.log(float(values.iloc[-1]) / float(values.iloc[-2])) / np.log(n[-1] / n[-2])
+
+    def over_gd(best):
+        return ", ".join(f"{ratio:.4g} at n={size:g}" for ratio, size in zip(best["risk"] / gd, n, strict=True))
+
+    for power in powers:
+        held = {"epochs": f"n**{power}" if power else 1, "momentum": 0}
+        best = torchlin.rates(algos, tune="free", set={"sgd": held}, **keys).best
+        print(f"n^{power} epochs over GD: {over_gd(best)}; exponent {-last_exponent(best['risk']):.3f}", flush=True)
+    best = torchlin.rates(algos, grid={"sgd": {"epochs": {"low": 1, "high": "1n"}}}, **keys).best
+    epochs = best["algo.epochs"]
+    print(f"The best epochs: {list(epochs)}; exponent {last_exponent(epochs):.3f}; over GD: {over_gd(best)}")
 
 
 def gaussian_form(at, t):

@@ -82,7 +82,7 @@ def test_an_example_runs(cli, clone, example, capsys, monkeypatch):
     if example.name == "open_questions.py":  # All of it takes most of an hour.
         parts = runpy.run_path(str(example))
         parts["constants"]()
-        parts["more_epochs"](epochs=[1], n=(100, 200))
+        parts["more_epochs"](powers=[], n=(4, 5))
         parts["designs"](n=[8])
     else:
         runpy.run_path(str(example), run_name="__main__")

@@ -123,6 +123,17 @@ def test_where_the_flow_is_off_the_mean_field_serves_or_the_risk_is_withheld():
     assert "one epoch does too much" in last_risk(problem, 1000, epochs=300, lr=0.2, **keys).caveats([1])[0].text
 
 
+def test_both_schemes_reach_the_interpolator_after_a_warm_up():
+    """Its bias is (κ/(λ + κ))², where κ is the tail's trace over n."""
+    n = 10**9
+    form, spectrum = planned(
+        Table([1e-4, n**-2], [1, 0], [1, n**2]), n, epochs=24, schedule="constant", warmup=0.1, lr=0.4
+    )
+    steps = [form.last_step]
+    for found in several_epochs.by_flow(form, spectrum, steps)[0], several_epochs.in_mean_field(form, spectrum, steps):
+        assert found.bias[0] == approx(1e-10, rel=0.03)
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_groups_sum_the_schedule_and_grow_like_the_logarithm(schedule):
     keys = {"schedule": schedule, "warmup": 0.13, "batch_size": 3}

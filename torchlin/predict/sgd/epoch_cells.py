@@ -1,5 +1,6 @@
 """The cells of multi-epoch SGD, and what each does to each band."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -64,6 +65,9 @@ def partition(form: Visits, spectrum: Spectrum, breaks: Sequence[int], steps: Se
 
     edges = {*range(0, total + 1, per_epoch), *steps, after or 0}
     edges |= graded_start(form, spectrum, total, _GROWTH ** (1 / parts))
+    if rates[0] < rates.max() / _GROWTH:  # A warm-up delays the fall of the first error, which a long cell would smear.
+        growths = np.arange(parts * math.log(max(per_epoch / breaks[1], 1), _GROWTH)) / parts
+        edges |= {round(step) for step in breaks[1] * _GROWTH**growths}
     if form.batches.n % form.batches.size:
         edges |= set(range(per_epoch - 1, total, per_epoch))  # The last batch is smaller.
     pending = list(pairwise(sorted(edges)))
