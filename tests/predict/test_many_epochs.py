@@ -96,6 +96,10 @@ def test_with_replacement_the_noise_of_a_constant_step_stays():
     assert found.risk[0] == approx(feedback / (1 - feedback), rel=2e-3)
 
 
+def test_without_signal_or_noise_the_risk_is_0():
+    assert last_risk(Table([1], [0], [3], noise_var=0), 100, epochs=1000).risk[0] == 0
+
+
 def test_enough_epochs_match_gd_at_any_n():
     problem, n = PowerLaw(r=0.1), 10**16
     form, spectrum = planned(problem, n, epochs="n**0.43", schedule="linear")

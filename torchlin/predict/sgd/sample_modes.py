@@ -20,7 +20,7 @@ from torchlin.predict.expectation import TINY
 from torchlin.predict.filters import hard_edge, rational
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters.pole_pairs import band_sum, first, second
-from torchlin.problems.spectrum import Array, Bands, Spectrum
+from torchlin.problems.spectrum import UNDERFLOW, Array, Bands, Spectrum
 
 _SPACING = 0.25  # Of the contour's nodes. Its error is 3e-9, and that of the training loss is the square.
 _BAND_WIDTH = 0.25  # Of a merged band in log λ. It moves the training loss by about 0.1%.
@@ -86,7 +86,8 @@ class TypicalSample:
     def training_loss(self, times: Array) -> Array:
         """Gradient flow's mean squared residual, from the signal and from the noise: (times, 2)."""
         at = np.log(np.maximum(times, TINY))
-        return np.exp(np.transpose([np.interp(at, self._log_times, each) for each in self._log_losses]))
+        losses = np.exp(np.transpose([np.interp(at, self._log_times, each) for each in self._log_losses]))
+        return np.where(losses > UNDERFLOW, losses, 0)
 
     def modes(self, level: int) -> Modes:
         if level not in self._modes:
