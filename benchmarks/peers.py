@@ -31,8 +31,8 @@ from torchlin.optim import HalvingLR
 from torchlin.problems import Isotropic, PowerLaw, Spike
 from torchlin.sampling import methods
 from torchlin.sampling.tally import Tally
-from torchlin.sampling.train.loop import Diagonal, train
-from torchlin.sampling.train.recording import diagonalised
+from torchlin.sampling.train.diagonal import Diagonal
+from torchlin.sampling.train.loop import train
 from torchlin.settings.objects import changed
 from torchlin.tune.axes import SearchSpace
 from torchlin.tune.by_data import Selection
@@ -112,7 +112,7 @@ def sgd() -> Iterator[Line]:
     agree(columns["risk"][1:].T, risks)
     yield "32 trials of autograd SGD", "a loop, trial by trial", ours, theirs
 
-    stages = [(factor, list(s)) for factor, s in groupby(range(4096), key=lambda row: halving(row + 1, 4096))]
+    stages = [(factor, list(s)) for factor, s in groupby(range(4096), key=lambda row: halving(row + 1, 4096, 2))]
 
     def scikit(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         peer = SGDRegressor(penalty=None, fit_intercept=False, learning_rate="constant", shuffle=False)
@@ -208,11 +208,11 @@ def logging() -> Iterator[Line]:
 
     def bare() -> torch.Tensor:
         sample = draw(job.spec.spectrum, 512, "auto", trials=range(8))
-        data, basis = diagonalised(job.plan.loop, sample)
-        model = Diagonal(8, 512, torch.device("cpu"))
-        for _ in train(model, job.plan.loop.optimizer(model.parameters()), [(data.X, data.y[:, None])] * 4096):
+        model = Diagonal(sample)
+        optimizer = job.plan.loop.optimizer(model.parameters())
+        for _ in train(model, sample.loss.criterion(), optimizer, None, [model.batch] * 4096):
             pass
-        return sample.risk((basis @ model.weight[..., None])[..., 0])
+        return sample.risk(model.in_columns(model.weight[None])[0])
 
     def recorded() -> torchlin.Result:
         with tempfile.TemporaryDirectory() as folder:
