@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import torchlin
 from torchlin.cli.main import main
 from torchlin.messages.wording import typeset, typeset_size
-from torchlin.report import style
+from torchlin.report import legends, style
 from torchlin.report.charts import chart
 from torchlin.report.content import Panel, Series
 from torchlin.studies.answers import who_won
@@ -177,6 +177,10 @@ def test_a_sampled_win_must_stand_out_of_the_paired_errors(rival, wanted):
         return SettingRow(**where, **numbers, **state, method="exact", data_mode=None, risks=risks)
 
     assert wanted in who_won([best("ridge", rival), best("gd", [1, 2, 3])])
+
+
+def test_a_line_that_comes_twice_is_named_once():
+    assert legends.once([("a", [1], 0), ("b", [1], 1), ("a", [1], 2)]) == [("a = b", [1], 0)]
 
 
 def test_curves_that_coincide_are_both_visible():

@@ -59,7 +59,8 @@ def once(lines: Iterable[tuple[str, Any, Any]]) -> list[tuple[str, Any, Any]]:
     for label, numbers, style in lines:
         for place, (kept_label, kept_numbers, kept_style) in enumerate(kept):
             if _coincide(numbers, kept_numbers):
-                kept[place] = f"{kept_label} = {readable(label)}", kept_numbers, kept_style
+                if readable(label) not in kept_label.split(" = "):
+                    kept[place] = f"{kept_label} = {readable(label)}", kept_numbers, kept_style
                 break
         else:
             kept.append((readable(label), numbers, style))
