@@ -12,7 +12,7 @@ from torchlin.forms import schedules
 from torchlin.forms.batches import ORDERS, Batches, Order
 from torchlin.forms.schedules import SCHEDULES, LogBase, Shape, Stepwise
 from torchlin.forms.visits import Visits
-from torchlin.settings.checks import SettingError, count, function, real
+from torchlin.settings.checks import SettingError, count, depends_on_n, function, real
 
 ANY_N = 10**100  # Settings are checked before n is known, against one that no batch exceeds.
 _MAX_BREAKS = 1000  # Each makes two stretches, and a prediction follows a few thousand.
@@ -22,7 +22,7 @@ def batches(n: int, batch_size: int | str, epochs: int | str, order: str | Order
     size = count("algo.batch_size", batch_size, n)
     if size > n:
         raise SettingError(f"algo.batch_size={batch_size} is larger than n={n}. Give at most n.")
-    passes = count("algo.epochs", epochs, n, low=1 if "n" in str(epochs) else 0)
+    passes = count("algo.epochs", epochs, n, low=1 if depends_on_n(epochs) else 0)
     return Batches(n, size, passes, function("algo.order", order, ORDERS))
 
 

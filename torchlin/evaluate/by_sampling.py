@@ -215,7 +215,7 @@ class Sampler:
             text = "The true coordinates are needed, so the sample of data.mode=streamed is held as dense."
             tally.caveats.append(Caveat(Kind.OTHER, text))
         if self.spec.keep_weights:
-            tally.kept_weights = np.full((self.spec.trials, int(self.spec.weights_in_trial)), np.nan)
+            tally.kept_weights = np.full((self.spec.trials, int(self.spec.spectrum.given_d)), np.nan)
         state = observer.restore(tally) if observer else None
         for sample in self._samples(self.reported[tally.position[0] :], tally.group_size, _bounds_need_gram(job)):
             self._fill(tally, job, sample, steps, state)

@@ -63,17 +63,11 @@ class Spec(Keys):
                 "needs. Take them from export=true, which saves their features too."
             )
         what, remedy = f"keep_weights=true for {brief(self.trials)} trials", "Lower trials or problem.d."
-        if (entries := self.trials * max(self.weights_in_trial, spectrum.given_d)) > MAX_KEPT_WEIGHTS:
+        if (entries := self.trials * spectrum.given_d) > MAX_KEPT_WEIGHTS:
             raise SettingError(
                 f"{what} would keep {entries:.3g} numbers, and the limit is {MAX_KEPT_WEIGHTS:g}. {remedy}"
             )
         memory.require(_WEIGHT_COPIES * 8 * entries, what, remedy)
-
-    @property
-    def weights_in_trial(self) -> float:
-        """A data set has one for each column, even if its rank d is lower."""
-        spectrum = self.full_spectrum
-        return spectrum.X.shape[1] if isinstance(spectrum, Population) else spectrum.d
 
     @property
     def model_size(self) -> int | None:

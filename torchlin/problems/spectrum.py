@@ -114,7 +114,7 @@ class Spectrum(ABC):
         return self.d
 
     def as_given(self, weights: Array) -> Array:
-        """Weights (trials, d) on the coordinates by falling eigenvalue, in the user's own order and signs."""
+        """Put weights (trials, given_d), which go by falling eigenvalue, in the user's own order and signs."""
         return weights
 
     def bands_near(self, eigenvalue: float) -> Bands:

@@ -62,10 +62,8 @@ class Table(Spectrum, ProblemKeys):
     def as_given(self, weights: Array) -> Array:
         counts, given = self._multiplicity.astype(int), self._given_multiplicity.astype(int)
         shifts = (given.cumsum() - given)[self._places] - self.edges[:-1].astype(int)
-        found = np.zeros((len(weights), given.sum()))
-        found[:, np.arange(weights.shape[1]) + shifts.repeat(counts)] = weights * self.signs[self._places].repeat(
-            counts
-        )
+        found, signs = np.zeros_like(weights), self.signs[self._places].repeat(counts)
+        found[:, np.arange(len(signs)) + shifts.repeat(counts)] = weights[:, : len(signs)] * signs
         return found
 
     def _row(self, i: Array) -> np.ndarray:

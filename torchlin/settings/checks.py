@@ -45,10 +45,15 @@ def whole(key: str, value: Any, low: int = 1, high: int = 10**100) -> int:
     raise SettingError(f"{key}={value} is not allowed. Give a whole number from {low} to {high:g}.")
 
 
+def depends_on_n(size: Any) -> bool:
+    """Whether a size is a multiple or a power of n, and no plain number."""
+    return isinstance(size, str) and "n" in size
+
+
 def count(key: str, value: Any, n: int, low: int = 1) -> int:
     """A size: an integer, a multiple such as `8n`, rounded up, or a power such as `2n**0.5`, rounded to nearest."""
     if not (isinstance(value, str) and (size := _SIZE.fullmatch(value))):
-        if isinstance(value, str) and "n" in value:
+        if depends_on_n(value):
             raise _no_size(key, value)
         return whole(key, value, low)
     try:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cache, partial
 from typing import Any
 
-from torchlin.settings.checks import SettingError, choice, count, flag, known_keys, real, settle, whole
+from torchlin.settings.checks import SettingError, choice, count, depends_on_n, flag, known_keys, real, settle, whole
 from torchlin.settings.modes import KURTOSIS, MAX_N, METHODS, MODES
 
 Check = Callable[[str, Any], Any]  # From a key's name and its value to the value that is kept. It may refuse.
@@ -52,7 +52,7 @@ def _features(name: str, given: Any) -> int | str | None:
     if given is None:
         return None
     size = count(name, given, 1)
-    return given if isinstance(given, str) and "n" in given else size
+    return given if depends_on_n(given) else size
 
 
 def _by_name(name: str, given: Any, example: str) -> Mapping[str, Any]:

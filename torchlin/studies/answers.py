@@ -7,6 +7,7 @@ from typing import NamedTuple
 import scipy
 
 from torchlin.messages.wording import brief, listed, number
+from torchlin.report.content import SEE_WARNINGS
 from torchlin.report.legends import in_symbols, readable
 from torchlin.tune.rows import SettingRow, paired_ratio
 
@@ -82,5 +83,5 @@ def who_won(best: Sequence[SettingRow], at: str | None = None, what: str = "exce
     if lost := [named(row, best) for row in best if math.isnan(row.risk)]:
         sentences.append(f"There is no finite risk for {listed(lost)}.")
     if at_edge := [named(row, best) for row in ranked if row.edge]:
-        sentences.append(f"The best setting of {listed(at_edge)} is at an end of its range: see the warnings.")
+        sentences.append(f"The best setting of {listed(at_edge)} is at an end of its range: {SEE_WARNINGS}.")
     return " ".join(sentences)

@@ -14,7 +14,7 @@ from torchlin.messages.caveats import MAX_ERROR, Kind
 from torchlin.messages.wording import brief, listed, number, risk_name, without_empty_columns
 from torchlin.problems import PowerLaw
 from torchlin.problems.spectrum import Array
-from torchlin.report.content import Panel, Printed, Report, Section, Series, Trace
+from torchlin.report.content import SEE_WARNINGS, Panel, Printed, Report, Section, Series, Trace
 from torchlin.report.legends import readable
 from torchlin.settings.checks import SettingError, whole
 from torchlin.settings.modes import MAX_N
@@ -171,7 +171,7 @@ def _answer(rates: Sequence[_Rate], what: str) -> str:
         f"The tuned {what} goes like {listed(list(map(of_rate, fitted)))}." if fitted else "No exponent was fitted."
     )
     if partly := [readable(rate.algo) for rate in fitted if len(rate.used) < len(rate.best)]:
-        powers += f" For {listed(partly)}, some sizes were left out of the fit: see the warnings."
+        powers += f" For {listed(partly)}, some sizes were left out of the fit: {SEE_WARNINGS}."
     if drifting := [readable(rate.algo) for rate in fitted if rate.drifts]:
         powers += f" For {listed(drifting)}, the exponent still drifts with n."
     return f"{powers} {who_won(_last(rates))}"

@@ -17,7 +17,6 @@ from torchlin.tune.minimiser import FLAT
 from torchlin.tune.objective import GridPoint, Risks
 
 BARELY = 0.1  # An estimate whose risk is within this share of that of w = 0 has barely moved.
-_LEVELLED = "The risk has levelled off there."
 _WIDER, _WIDER_COUNT = 100, 4  # A range that is advised reaches so many times further. A larger count costs time.
 
 
@@ -36,6 +35,7 @@ class Edge(NamedTuple):
     key: str = ""
     side: str = ""  # upper or lower
     end: End | None = None
+    has_levelled: bool = False  # Whether the search stopped there because the risk no longer fell.
 
 
 def _lift(risks: Risks, knob: Knob, value: float, upper: bool) -> str:
@@ -80,13 +80,13 @@ def _tried(risks: Risks, best: GridPoint, index: int) -> dict[float, list[GridPo
     return tried
 
 
-def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: float) -> tuple[End, str] | None:
-    """What kind of end the best is at, and the remedy. None if nothing lies beyond it.
+def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: float) -> Edge | None:
+    """The edge that the best is at, without its key and side. None if nothing lies beyond it.
 
     `neighbour` is the risk at the next value inward.
     """
     if isinstance(axis := risks.axes[index], Listed):
-        return End.EDGE, f"Lift it with more values in study.grid.{risks.space.name}.{axis.key}."
+        return Edge(f"Lift it with more values in study.grid.{risks.space.name}.{axis.key}.", end=End.EDGE)
     knob, gain = risks.knob(index, best), neighbour / max(risks.risk(best), 1e-300) - 1
     at_limit = math.isclose(best[index], knob.limits[upper], rel_tol=1e-9)
     is_count = knob.integer or knob.scale is Scale.MEMORY
@@ -95,8 +95,10 @@ def _at_end(risks: Risks, best: GridPoint, index: int, upper: bool, neighbour: f
     if index in risks.searched[1:] and gain <= FLAT and not (at_limit and risks.space.is_in_grid(knob.key)):
         return None
     if not at_limit and gain <= LEVEL:
-        return End.EDGE, "" if has_barely_moved(risks, best) else _LEVELLED
-    return End.LIMIT if at_limit else End.EDGE, _lift(risks, knob, best[index], upper)
+        if has_barely_moved(risks, best):
+            return Edge("", end=End.EDGE)
+        return Edge("The risk has levelled off there.", end=End.EDGE, has_levelled=True)
+    return Edge(_lift(risks, knob, best[index], upper), end=End.LIMIT if at_limit else End.EDGE)
 
 
 def _progress(risks: Risks, point: GridPoint) -> float:
@@ -148,7 +150,7 @@ def _edge(risks: Risks, best: GridPoint, index: int, upper: bool) -> Edge | None
     at = next(position for position, points in enumerate(outward) if best in points)
     if at == len(outward) - 1:
         found = _at_end(risks, best, index, upper, min(map(risks.risk, outward[at - 1])))
-        return Edge(found[1], key, side, found[0]) if found else None
+        return found._replace(key=key, side=side) if found else None
     if any(risks.is_withheld(point) and risks.risk(point) < risks.risk(best) for point in outward[at + 1]):
         return Edge(f"The risk at the next value of {key} is withheld, and may be lower.", key, side, End.REACH)
     refused = [all(isinstance(risks.curves[point], SettingError) for point in points) for points in outward]
@@ -180,7 +182,7 @@ def despite_plateaus(risks: Risks, flat: Container[str], found: Sequence[Edge]) 
     is_constant, kept = len(set(map(risks.risk, risks.curves))) == 1, []
     for edge in found:
         has_no_effect = is_constant and not risks.space.is_in_grid(edge.key.removeprefix("algo."))
-        if edge.key not in flat or not (edge.key in made_up_for or has_no_effect or edge.remedy is _LEVELLED):
+        if edge.key not in flat or not (edge.key in made_up_for or has_no_effect or edge.has_levelled):
             kept.append(edge)
         elif edge.end in (End.REACH, None):
             kept.append(edge._replace(end=None))

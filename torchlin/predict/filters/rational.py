@@ -112,7 +112,8 @@ def _sum_over_poles(c: Complex, values: Complex) -> Array:
     return 2 * (c[:, None] @ values).real[:, 0]
 
 
-def _left_and_learnt(lam: Array, kappa: Complex) -> tuple[Complex, Complex]:
+def left_and_learnt(lam: Array, kappa: Complex) -> tuple[Complex, Complex]:
+    """κ/(λ + κ) and λ/(λ + κ), with the bands as a last axis."""
     inverse = 1 / (lam + kappa[..., None])
     return kappa[..., None] * inverse, lam * inverse
 
@@ -121,7 +122,7 @@ def move(spectrum: Spectrum, n: int, poles: Poles) -> Move:
     """Evaluate the equivalent for the poles of one time, without its sum over the bands and without the shift."""
     lam, m, energy = bands = spectrum.all_bands
     kappa = kappas.of_poles(hard_edge.coarse(bands, spectrum.d, NEGLIGIBLE * poles.start[0]), float(n), poles.z)
-    left, learnt = _left_and_learnt(np.maximum(lam, UNDERFLOW), kappa)
+    left, learnt = left_and_learnt(np.maximum(lam, UNDERFLOW), kappa)
     gamma, B = band_sum(m / float(n), learnt, learnt), band_sum(energy, left, left)
     by_band = (poles.c[..., None] * learnt)[0].T
     innovation = [quadratic_form(by_band, source / (1 - gamma)) for source in (B, spectrum.noise_var)]
@@ -158,7 +159,7 @@ def of_poles(
     if edge.freedom.min() <= _NO_FREEDOM * n:
         raise SettingError("n is so near d that float64 can't tell them apart. Regularise more, or change n.")
     kappa = kappas.of_poles(bands, n, poles.z)
-    left, learnt = _left_and_learnt(lam, kappa)
+    left, learnt = left_and_learnt(lam, kappa)
     gamma = band_sum(m / n, learnt, learnt)
     B = band_sum(energy, left, left)
 

@@ -64,7 +64,7 @@ class TypicalSample:
         shortest = _FIRST_TIME / self.top
         _, z, weight = hyperbola(shortest, longest, _SPACING)
         kappa = kappas.of_poles(self.bands, self.n, z[None])
-        left, learnt = kappa[..., None] / (lam + kappa[..., None]), lam / (lam + kappa[..., None])
+        left, learnt = rational.left_and_learnt(lam, kappa)
         gamma, B, Gamma = band_sum(m / self.n, learnt, learnt), band_sum(energy, left, left), z / kappa
         amplification = gamma / (1 - gamma)
 

@@ -12,6 +12,7 @@ import numpy as np
 from torchlin.forms.contours import Complex, Poles
 from torchlin.predict.filters import kappa as kappas
 from torchlin.predict.filters.pole_pairs import band_sum, quadratic_form
+from torchlin.predict.filters.rational import left_and_learnt
 from torchlin.problems.spectrum import Array, Bands
 from torchlin.settings.checks import SettingError
 
@@ -58,7 +59,7 @@ def risk(bands: Bands, n: float, noise_var: float, poles: Poles, rows: RowWeight
     """Return the bias and the variance for filters that share their poles, without the terms of order 1/n."""
     lam, m, energy = bands
     kappa, relative = _solved(bands, n, poles.z, rows)
-    left, learnt = kappa[..., None] / (lam + kappa[..., None]), lam / (lam + kappa[..., None])
+    left, learnt = left_and_learnt(lam, kappa)
     gamma = band_sum(m / n, learnt, learnt) * band_sum(rows.share, relative, relative)
     amplification = gamma / (1 - gamma)
     unlearnt = (2 * (poles.c[:, None] @ left).real[:, 0]) ** 2 @ energy

@@ -92,13 +92,13 @@ def record(loop: Loop, start: Tensor | None, tally: Tally, metrics: Metrics, sta
 
 def estimates_at(loop: Loop, sample: Sample, stops: Sequence[int]) -> Tensor:
     """Train from 0 without scoring, and return the estimates at these steps: (stops, lanes, columns)."""
-    length = _stretch_length(loop, sample)
+    length, wanted = _stretch_length(loop, sample), set(stops)
     with _started(loop, sample) as (training, batches):
         found = {0: torch.zeros_like(training.model.weight)}
         for _ in training.steps(batches):
             pauses = training.step % length == 0 or training.step == loop.batches.steps
             if pauses and training.has_converged():
                 break
-            if training.step in stops:
+            if training.step in wanted:
                 found[training.step] = training.estimate()
         return training.in_columns([found[stop] if stop in found else training.estimate() for stop in stops])

@@ -31,6 +31,11 @@ def own_randomness(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def _is_known(part: object) -> bool:
+    """Whether its class is torch's or ours."""
+    return type(part).__module__.startswith(("torch.", "torchlin."))
+
+
 class Training:
     """What surrounds the loop: the optimizer and the scheduler, the estimate, and the counts of their steps."""
 
@@ -47,7 +52,7 @@ class Training:
         self.epoch_loss: Tensor | float = 0.0
         # Classes from outside torch may keep state that their state_dict leaves out.
         every = [*self.parts, *getattr(self.scheduler, "_schedulers", ())]
-        self.resumable = all(type(part).__module__.startswith(("torch.", "torchlin.")) for part in every)
+        self.resumable = all(map(_is_known, every))
         getattr(self.optimizer, "train", lambda: None)()
 
     @property
@@ -111,7 +116,7 @@ class Training:
                 raise SettingError(f"algo.scheduler can't go on after step {self.step + 1}: {error}") from None
             raise
         except RuntimeError as error:
-            if not (self.loop.create_graph or type(self.optimizer).__module__.startswith(("torch.", "torchlin."))):
+            if not (self.loop.create_graph or _is_known(self.optimizer)):
                 error.add_note("If your optimizer differentiates the gradient, run it with algo.create_graph=true.")
             raise
 

@@ -11,7 +11,7 @@ from torchlin.evaluate.job import Job
 from torchlin.evaluate.spec import Spec
 from torchlin.messages.progress import each, task
 from torchlin.messages.wording import brief, number
-from torchlin.settings.checks import SettingError, whole
+from torchlin.settings.checks import SettingError, depends_on_n, whole
 from torchlin.settings.modes import MAX_FEATURES, MAX_SAMPLED_FEATURES
 from torchlin.studies.scaling import line_search
 from torchlin.tune.axes import Axis, Listed, SearchSpace
@@ -85,7 +85,7 @@ class Allocation:
                 f"study=scaling can't serve {self.space.name}, whose cost is not features × n × epochs. It serves the "
                 "SGD family, linear_update, and torch with its presets."
             )
-        if "n" in str(getattr(job.algo, "epochs", "")):
+        if depends_on_n(getattr(job.algo, "epochs", None)):
             raise SettingError(f"The epochs of {self.space.name} depend on n, so a budget gives no n. Give a number.")
         return whole(f"the epochs of {self.space.name}", loop.batches.epochs)
 
